@@ -1,0 +1,151 @@
+"""What the controller may ask of an engine.
+
+Every method makes its requests once, under a timeout, and lets the SDK's own exception through. All
+waiting and retrying is the controller's. Methods are called from worker threads, several at a time.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any, ClassVar
+
+from warm_and_run_engines.note import Note
+from warm_and_run_engines.rule import Rule
+
+REQUEST_TIMEOUT = 20  # seconds
+
+
+class EngineError(Exception):
+    """A permanent failure that we found ourselves, where no SDK had words for it."""
+
+
+class Denied(EngineError):
+    """The engine refused a change for good, usually for want of a grant. Nothing was changed."""
+
+
+class Busy(EngineError):
+    """An edit was not sent, because a query is running or queued."""
+
+
+class Unmanageable(EngineError):
+    """A dbt target that we cannot or should not log in to. The build runs without us managing it."""
+
+
+class State(StrEnum):
+    STOPPED = "stopped"
+    STARTING = "starting"
+    RUNNING = "running"
+    STOPPING = "stopping"
+
+
+@dataclass(frozen=True)
+class Status:
+    state: State
+    detail: str = ""  # the vendor's own remark, such as why a launch is slow
+    auto_stop: int | None = None  # seconds; 0 is never, and None is an engine without the setting
+    size: str = ""
+    hourly_cost: float | None = None  # in the engine's `cost_unit`
+
+
+@dataclass(frozen=True)
+class Reading:
+    """One look at a warehouse's timeout and note."""
+
+    value: int  # in the timer's unit; 0 is never
+    running: bool
+    note: Note | None = None  # only a note in force, which is one that names `value`
+    stale: bool = False  # a note that is not in force is there, and should be removed
+    ignored: str = ""  # why a malformed note was passed over
+    foreign: str = ""  # why a note that may be in force must be left alone
+    context: Any = field(default=None, compare=False, repr=False)  # the timer's own, for its next write
+
+
+class Timer(ABC):
+    """A warehouse's auto-stop setting, and the place where its note is kept."""
+
+    setting: ClassVar[str]  # the vendor's name for it
+    unit: ClassVar[int]  # seconds in one of its units
+    edits_need_quiet: ClassVar[bool] = False  # an edit may disturb running queries
+
+    @abstractmethod
+    def read(self) -> Reading: ...
+
+    @abstractmethod
+    def write(self, reading: Reading, value: int, note: Note | None) -> str:
+        """Set the timeout to `value` under `note`, and describe any side effect ('' if there was none).
+
+        The note must land no later than the value. Raises `Denied` or `Busy`.
+        """
+
+    def check_grant(self) -> None:  # noqa: B027
+        """Raise `Denied` if this login could write a note but could not restore what it names."""
+
+
+@dataclass(frozen=True)
+class Target:
+    """A dbt target, in the terms of our settings."""
+
+    warehouse: str | None
+    connection: dict[str, Any]
+
+
+class Engine(ABC):
+    """One warehouse. Creating it does no I/O and imports no SDK."""
+
+    name: ClassVar[str]
+    cloud: ClassVar[bool] = False  # only cloud engines are waited for and retried
+    sleeps: ClassVar[bool] = False  # it has a `warehouse`, which can be started, held and stopped
+    rules: ClassVar[tuple[Rule, ...]] = ()
+    path_keys: ClassVar[tuple[str, ...]] = ()  # connection keys that name files
+    grants: ClassVar[Mapping[str, str]] = {}  # what each of wake, keep-alive, raise and stop needs
+    cost_unit: ClassVar[str] = ""
+    driver_wait: ClassVar[str] = ""  # how long the build's own driver may retry before we see a failure
+    driver_wait_seconds: ClassVar[float] = 0
+
+    def __init__(self, warehouse: str | None, connection: Mapping[str, Any]) -> None:
+        self.warehouse = warehouse or ""
+        self.connection = dict(connection)
+
+    @classmethod
+    def from_dbt(cls, target: Mapping[str, Any]) -> Target:
+        """Translate a rendered output of profiles.yml. Raises `Unmanageable`."""
+        raise Unmanageable(f"dbt's {cls.name} targets are not understood")
+
+    @classmethod
+    def model_warehouse(cls, config: Mapping[str, Any], target: Mapping[str, Any]) -> str | None:
+        """The warehouse that a dbt node's config picks in place of its target's, if any."""
+        return None
+
+    def status(self) -> Status:
+        """Look without waking."""
+        return Status(State.RUNNING)
+
+    @abstractmethod
+    def check(self) -> bool:
+        """Prove that a running engine takes work. False means not yet."""
+
+    def start(self) -> None:  # noqa: B027
+        """Ask a stopped warehouse to start."""
+
+    def keep_alive(self) -> None:  # noqa: B027
+        """Reset a running warehouse's idle timer."""
+
+    def stop(self) -> None:
+        """Stop the warehouse. Raises `Busy`, or `Denied` if we cannot stop it or see others' queries."""
+        raise Denied("it cannot be stopped from here")
+
+    def timer(self) -> Timer | None:
+        """None where the timeout cannot be edited safely."""
+        return None
+
+    def needs_person(self) -> bool:
+        """Whether logging in again would prompt someone, which the guardian cannot do."""
+        return False
+
+    def not_yet(self, error: BaseException) -> bool:
+        """Whether one of our own requests failed for a listed reason."""
+        return any(rule.matches and rule.matches(error) for rule in self.rules)
+
+    def close(self) -> None:  # noqa: B027
+        """Log out."""

@@ -1,0 +1,76 @@
+"""The note that keeps a warehouse's original timeout at the warehouse, where every machine sees it."""
+
+import json
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+FORMAT = 1
+MAX_BYTES = 4096
+
+
+class MalformedNote(ValueError):
+    """The text is not a note that any release wrote."""
+
+
+class NewerNote(ValueError):
+    """A later release wrote the note, so this one must leave it alone."""
+
+
+@dataclass(frozen=True)
+class Note:
+    """`original` and `raised` are in the engine's own unit; `until` is Unix time."""
+
+    original: int
+    raised: int
+    run: str
+    until: int
+
+    def expired(self, now: float) -> bool:
+        return self.until <= now
+
+    def encode(self) -> str:
+        until = datetime.fromtimestamp(self.until, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+        fields = {"format": FORMAT, "original": self.original, "raised": self.raised, "run": self.run}
+        return json.dumps({**fields, "until": until}, separators=(",", ":"))
+
+    @classmethod
+    def decode(cls, text: str | bytes) -> "Note":
+        """Read a note as outside input: anyone who can reach the warehouse may have written it."""
+        if len(text) > MAX_BYTES:
+            raise MalformedNote(f"it is longer than {MAX_BYTES} bytes")
+        try:
+            fields = json.loads(text)
+        except (ValueError, RecursionError):
+            raise MalformedNote("it is not JSON") from None
+        match fields:
+            case {"format": int(version)} if version > FORMAT:
+                raise NewerNote(f"its format is {version}, and this release reads {FORMAT}")
+            case {
+                "format": 1,
+                "original": int(original),
+                "raised": int(raised),
+                "run": str(run),
+                "until": str(until),
+            } if run.isalnum():
+                if not is_raised_value(raised):
+                    raise MalformedNote(f"{raised} is not a value that we raise to")
+                if isinstance(original, bool) or not 1 <= original < raised:
+                    raise MalformedNote(f"its original, {original}, is not between 1 and {raised}")
+                return cls(original, raised, run, _unix_time(until))
+        raise MalformedNote("a field is missing or has the wrong type")
+
+
+def raised_value(at_least: int) -> int:
+    """The first value from `at_least` up that leaves 1 when divided by 5, as no round number does."""
+    return at_least + (1 - at_least) % 5
+
+
+def is_raised_value(value: int) -> bool:
+    return value > 1 and value == raised_value(value)
+
+
+def _unix_time(text: str) -> int:
+    try:
+        return int(datetime.strptime(text, "%Y-%m-%dT%H:%M:%SZ").replace(tzinfo=UTC).timestamp())
+    except ValueError:
+        raise MalformedNote("its `until` is not a UTC time") from None

@@ -1,0 +1,25 @@
+"""Keeps every test, and every process that a test starts, off the network and out of the real home."""
+
+import os
+
+import pytest
+
+from warm_and_run_engines.sandbox import OFFLINE_ENV, Sandbox
+
+AMBIENT = ("WARM_AND_RUN_", "DBT_", "DATABRICKS_", "SNOWFLAKE_", "GOOGLE_", "ARM_", "XDG_", "GITHUB_")
+
+for name in [name for name in os.environ if name.startswith(AMBIENT)]:
+    del os.environ[name]
+os.environ.update(OFFLINE_ENV)
+
+
+@pytest.fixture(autouse=True)
+def own_folders(tmp_path, tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path_factory.mktemp("home")))
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def sandbox():
+    with Sandbox() as running:
+        yield running
