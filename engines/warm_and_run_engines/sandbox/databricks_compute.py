@@ -1,0 +1,108 @@
+"""Databricks SQL warehouses and clusters, and how the API describes and changes them."""
+
+from collections.abc import Callable
+from typing import Any
+
+from warm_and_run_engines.sandbox.compute import Compute
+from warm_and_run_engines.sandbox.faults import Refusal
+
+_CLUSTER_STATES = {
+    "stopped": "TERMINATED",
+    "starting": "PENDING",
+    "running": "RUNNING",
+    "stopping": "TERMINATING",
+}
+
+
+class Endpoint(Compute):
+    """Anything that takes statements. `auto_stop` is in minutes, and `health` is a summary of trouble."""
+
+    unit = 60
+
+    def __init__(
+        self, clock: Callable[[], float], id: str, name: str, wake: float, auto_stop: int, running: bool
+    ) -> None:
+        super().__init__(clock, wake, auto_stop, running)
+        self.id = id
+        self.name = name
+        self.health = ""
+
+    @property
+    def http_path(self) -> str:
+        return f"/sql/1.0/warehouses/{self.id}"
+
+
+class Warehouse(Endpoint):
+    """`settings` holds the fields of the API's object that have no attribute of their own."""
+
+    size = "Small"
+    serverless = True
+    edit_restarts = edit_starts = edit_resets = False
+    settings: dict[str, Any]
+
+    def describe(self) -> dict[str, Any]:
+        with self.lock:
+            state = self.state
+            described = {
+                "id": self.id,
+                "name": self.name,
+                "cluster_size": self.size,
+                "auto_stop_mins": self.auto_stop,
+                "enable_serverless_compute": self.serverless,
+                "warehouse_type": "PRO",
+                "state": state.upper(),
+                "num_clusters": int(state != "stopped"),
+                "num_active_sessions": 0,
+                "odbc_params": {"path": self.http_path, "protocol": "https", "port": 443},
+                **self.settings,
+            }
+        if self.health:
+            described["health"] = {"status": "DEGRADED", "summary": self.health}
+        return described
+
+    def update(self, fields: dict[str, Any]) -> None:
+        """Merge an edit into the stored settings, and only then validate them."""
+        with self.lock:
+            serverless = fields.get("enable_serverless_compute", self.serverless)
+            minutes, least = fields.get("auto_stop_mins", self.auto_stop), 1 if serverless else 10
+            if type(minutes) is not int or (minutes != 0 and minutes < least):
+                problem = (
+                    f"{minutes} is not a valid value for auto_stop_mins. "
+                    f"The value must be greater than or equal to {least}."
+                )
+                raise Refusal(400, "INVALID_PARAMETER_VALUE", problem)
+            if "auto_stop_mins" in fields:
+                self.edit(minutes)
+            if self.edit_resets:
+                self.settings["max_num_clusters"] = 1
+            self.serverless = serverless
+            self.name, self.size = fields.get("name", self.name), fields.get("cluster_size", self.size)
+            self.settings.update({key: fields[key] for key in fields if key in self.settings})
+            awake = self.state in ("starting", "running")
+            if awake and self.edit_restarts:
+                self.stop()
+            if self.edit_restarts if awake else self.edit_starts:
+                self.start()
+
+
+class Cluster(Endpoint):
+    @property
+    def http_path(self) -> str:
+        return f"/sql/protocolv1/o/1234567890/{self.id}"
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            "cluster_id": self.id,
+            "cluster_name": self.name,
+            "state": _CLUSTER_STATES[self.state],
+            "state_message": self.health,
+            "autotermination_minutes": self.auto_stop,
+            "spark_version": "16.4.x-scala2.12",
+            "node_type_id": "m5.large",
+            "num_workers": 1,
+        }
+
+    def require(self, state: str) -> None:
+        if (actual := self.state) != state:
+            problem = f"Cluster {self.id} is in unexpected state {_CLUSTER_STATES[actual].title()}."
+            raise Refusal(400, "INVALID_STATE", problem)

@@ -1,0 +1,59 @@
+"""A Databricks workspace's files."""
+
+import base64
+from email.parser import BytesParser
+from pathlib import PurePosixPath
+from typing import Any
+
+from warm_and_run_engines.sandbox.faults import Refusal
+from warm_and_run_engines.sandbox.wire import Call, Reply
+
+
+def read_import(call: Call) -> dict[str, Any]:
+    """An import's fields, with `content` as bytes. The SDK's `upload` sends a form, and `import_` JSON."""
+    kind = call.headers.get("Content-Type", "")
+    if not kind.startswith("multipart/"):
+        body = call.json()
+        return {**body, "content": base64.b64decode(body.get("content", ""))}
+    fields: dict[str, Any] = {}
+    for part in BytesParser().parsebytes(f"Content-Type: {kind}\r\n\r\n".encode() + call.body).walk():
+        name, value = part.get_param("name", header="Content-Disposition"), part.get_payload(decode=True)
+        if isinstance(name, str) and isinstance(value, bytes):
+            fields[name] = value if name == "content" else value.decode()
+    return {"content": b"", **fields, "overwrite": fields.get("overwrite") == "true"}
+
+
+class Workspace:
+    def __init__(self) -> None:
+        self.files: dict[str, bytes] = {}
+        self.folders = {"/", "/Shared", "/Users"}
+
+    def mkdirs(self, path: str) -> Reply:
+        wanted = {str(folder) for folder in (PurePosixPath(path), *PurePosixPath(path).parents)}
+        if taken := wanted.intersection(self.files):
+            raise Refusal(400, "RESOURCE_ALREADY_EXISTS", f"Path ({min(taken)}) already exists.")
+        self.folders |= wanted
+        return Reply()
+
+    def put(self, fields: dict[str, Any]) -> Reply:
+        path = fields.get("path", "")
+        parent = str(PurePosixPath(path).parent)
+        if fields.get("format") not in ("AUTO", "RAW"):
+            raise Refusal(
+                400, "INVALID_PARAMETER_VALUE", "The content is not a notebook in the given format."
+            )
+        if parent not in self.folders and not any(name.startswith(f"{parent}/") for name in list(self.files)):
+            raise Refusal(404, "RESOURCE_DOES_NOT_EXIST", f"The parent folder ({parent}) does not exist.")
+        if path in self.folders or (path in self.files and not fields.get("overwrite")):
+            raise Refusal(400, "RESOURCE_ALREADY_EXISTS", f"Path ({path}) already exists.")
+        self.files[path] = fields["content"]
+        return Reply()
+
+    def export(self, path: str, direct: bool) -> Reply:
+        if (content := self.files.get(path)) is None:
+            raise Refusal(404, "RESOURCE_DOES_NOT_EXIST", f"Path ({path}) doesn't exist.")
+        if direct:
+            return Reply(content, headers={"Content-Type": "application/octet-stream"})
+        return Reply(
+            {"content": base64.b64encode(content).decode(), "file_type": PurePosixPath(path).suffix[1:]}
+        )

@@ -1,0 +1,111 @@
+"""Reads SQL as Snowflake does, so that a client's quoting mistake shows."""
+
+import re
+from typing import NamedTuple
+
+from warm_and_run_engines.sandbox.faults import Refusal
+
+_TOKEN = re.compile(
+    r"""(?P<skip>\s+|--[^\n]*|//[^\n]*|/\*.*?\*/)
+    | '(?P<string>(?:[^'\\]|\\.|'')*+)'
+    | \$\$(?P<raw>.*?)\$\$
+    | "(?P<quoted>(?:[^"]|"")*+)"
+    | (?P<number>[0-9]+(?:\.[0-9]+)?)
+    | (?P<word>[A-Za-z_][A-Za-z0-9_$]*)
+    | (?P<symbol>[^'"])""",
+    re.VERBOSE | re.DOTALL,
+)
+_ESCAPE = re.compile(r"''|\\(?:([0-7]{3})|x([0-9a-fA-F]{2})|u([0-9a-fA-F]{4})|(.))", re.DOTALL)
+_CONTROLS = {"b": "\b", "f": "\f", "n": "\n", "r": "\r", "t": "\t", "0": "\0"}
+
+
+class Token(NamedTuple):
+    kind: str  # word (in upper case), quoted, string, number or symbol
+    value: str
+
+
+def syntax_error(near: str) -> Refusal:
+    message = f"SQL compilation error:\nsyntax error line 1 at position 0 unexpected '{near}'."
+    return Refusal(200, "001003", message, "42000")
+
+
+def like(pattern: str, name: str) -> bool:
+    regex = "".join({"%": ".*", "_": "."}.get(char) or re.escape(char) for char in pattern)
+    return bool(re.fullmatch(regex, name, re.IGNORECASE | re.DOTALL))
+
+
+def _unescape(match: re.Match[str]) -> str:
+    octal, byte, unit, char = match.groups()
+    if octal or byte or unit:
+        return chr(int(octal, 8) if octal else int(byte or unit, 16))
+    return _CONTROLS.get(char, char or "'")
+
+
+def _tokenise(sql: str) -> list[Token]:
+    tokens, position = [], 0
+    while position < len(sql):
+        match = _TOKEN.match(sql, position)
+        if match is None or match.lastgroup is None:
+            raise syntax_error("<EOF>")
+        kind, value, position = match.lastgroup, match[match.lastgroup], match.end()
+        if kind == "word":
+            value = value.upper()
+        elif kind == "quoted":
+            value = value.replace('""', '"')
+        elif kind == "string":
+            value = _ESCAPE.sub(_unescape, value)
+        if kind != "skip":
+            tokens.append(Token("string" if kind == "raw" else kind, value))
+    return tokens
+
+
+class Statement:
+    """A statement's tokens, consumed from the left. Whatever does not fit raises a syntax error."""
+
+    def __init__(self, sql: str) -> None:
+        self._tokens = _tokenise(sql)
+        while self._tokens[-1:] == [Token("symbol", ";")]:
+            self._tokens.pop()
+        self.words = [value for kind, value in self._tokens if kind == "word"]
+
+    @property
+    def more(self) -> bool:
+        return bool(self._tokens)
+
+    def accept(self, phrase: str) -> bool:
+        """Consume these keywords and symbols, if they come next."""
+        wanted = phrase.split()
+        ahead = [value for kind, value in self._tokens[: len(wanted)] if kind in ("word", "symbol")]
+        if ahead == wanted:
+            del self._tokens[: len(wanted)]
+        return ahead == wanted
+
+    def expect(self, phrase: str) -> None:
+        if not self.accept(phrase):
+            raise self.unexpected()
+
+    def take(self, *kinds: str) -> str:
+        if not self._tokens or self._tokens[0].kind not in kinds:
+            raise self.unexpected()
+        return self._tokens.pop(0).value
+
+    def name(self) -> str:
+        if self.accept("IDENTIFIER ("):
+            name = identifier(self.take("string"))
+            self.expect(")")
+            return name
+        return self.take("word", "quoted")
+
+    def end(self) -> None:
+        if self._tokens:
+            raise self.unexpected()
+
+    def unexpected(self) -> Refusal:
+        return syntax_error(self._tokens[0].value if self._tokens else "<EOF>")
+
+
+def identifier(text: str) -> str:
+    """The stored name that `text` means: exact if it is in double quotes, else in upper case."""
+    if len(text) > 1 and text[0] == text[-1] == '"':
+        return text[1:-1].replace('""', '"')
+    return text.upper()

@@ -1,0 +1,153 @@
+"""HTTP on a loopback port: sockets in, `Call`s out."""
+
+import gzip
+import json
+import socket
+import socketserver
+import ssl
+import struct
+import sys
+import threading
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from email.message import Message
+from http import HTTPStatus
+from http.server import BaseHTTPRequestHandler
+from typing import Any
+from urllib.parse import parse_qs, unquote, urlsplit
+
+HOST = "127.0.0.1"
+_PHRASES = {status.value: status.phrase for status in HTTPStatus}
+
+
+@dataclass(frozen=True)
+class Call:
+    method: str
+    path: str
+    params: Mapping[str, list[str]]
+    headers: Message
+    body: bytes
+    origin: str  # the scheme, host and port that it came to
+
+    def param(self, name: str) -> str:
+        return self.params.get(name, [""])[0]
+
+    def json(self) -> dict[str, Any]:
+        """The body, or {} if it is not a JSON object."""
+        with suppress(ValueError):
+            if isinstance(parsed := json.loads(self.body), dict):
+                return parsed
+        return {}
+
+    @property
+    def text(self) -> str:
+        return self.body.decode(errors="replace")
+
+    @property
+    def bearer(self) -> str:
+        return self.headers.get("Authorization", "").removeprefix("Bearer ")
+
+
+@dataclass(frozen=True)
+class Reply:
+    body: Mapping[str, Any] | bytes = field(default_factory=dict)
+    status: int = 200
+    headers: Mapping[str, str] = field(default_factory=dict)
+    applied: bool = True  # False for a refusal, and for a repeat of an earlier answer
+    busy: bool | None = None  # whether it told of a running or queued query
+
+    def encode(self) -> bytes:
+        content = self.body if isinstance(self.body, bytes) else json.dumps(self.body).encode()
+        headers = {"Content-Type": "application/json", **self.headers, "Content-Length": len(content)}
+        lines = [f"HTTP/1.1 {self.status} {_PHRASES.get(self.status, 'Error')}"]
+        lines += [f"{name}: {' '.join(str(value).splitlines())}" for name, value in headers.items()]
+        return "\r\n".join([*lines, "", ""]).encode() + content
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+    server: "Listener"
+
+    def _answer(self) -> None:
+        url = urlsplit(self.path)
+        params = parse_qs(url.query)
+        call = Call(self.command, unquote(url.path), params, self.headers, self._body(), self.server.url)
+        if reply := self.server.answer(call):
+            self.wfile.write(reply.encode())
+        else:
+            # Closing with no linger sends a reset, where an ordinary close would send an end of file.
+            self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            self.close_connection = True
+
+    do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = _answer
+
+    def _body(self) -> bytes:
+        if self.headers.get("Transfer-Encoding") == "chunked":
+            body = b""
+            while size := int(self.rfile.readline().strip() or b"0", 16):
+                body += self.rfile.read(size)
+                self.rfile.readline()
+            self.rfile.readline()
+        else:
+            size = int(self.headers.get("Content-Length", 0))
+            if len(body := self.rfile.read(size)) < size:
+                raise ConnectionAbortedError  # the client died in mid-request
+        return gzip.decompress(body) if self.headers.get("Content-Encoding") == "gzip" else body
+
+    def log_message(self, format: str, *args: Any) -> None:
+        """Requests go to the server's own log, not to stderr."""
+
+
+class Listener(socketserver.ThreadingTCPServer):
+    """Serves from creation until `close`. When `answer` gives None, the connection is reset."""
+
+    allow_reuse_address = True
+    daemon_threads = True
+    request_queue_size = 1024
+
+    def __init__(
+        self, answer: Callable[[Call], Reply | None], port: int = 0, tls: ssl.SSLContext | None = None
+    ) -> None:
+        super().__init__((HOST, port), _Handler)
+        self.answer = answer
+        self.port: int = self.server_address[1]
+        self.url = f"{'https' if tls else 'http'}://{HOST}:{self.port}"
+        self._tls = tls
+        self._connections: set[socket.socket] = set()
+        self._closed = False
+        self._thread = threading.Thread(target=self._accept, name=f"sandbox-{self.port}", daemon=True)
+        self._thread.start()
+
+    def close(self) -> None:
+        self._closed = True
+        # A last connection ends the wait at once, where `shutdown` would wait for a poll.
+        with suppress(OSError):
+            socket.create_connection((HOST, self.port), timeout=1).close()
+        self._thread.join()
+        self.server_close()
+        for connection in list(self._connections):
+            with suppress(OSError):
+                socket.socket.shutdown(connection, socket.SHUT_RDWR)
+
+    def _accept(self) -> None:
+        while not self._closed:
+            self.handle_request()
+
+    def get_request(self) -> tuple[socket.socket, Any]:
+        connection, address = super().get_request()
+        if self._tls:
+            # The handshake happens on the first read, in the connection's own thread.
+            connection = self._tls.wrap_socket(connection, server_side=True, do_handshake_on_connect=False)
+        self._connections.add(connection)
+        return connection, address
+
+    def shutdown_request(self, request: Any) -> None:
+        self._connections.discard(request)
+        request.close()
+
+    def handle_error(self, request: Any, client_address: Any) -> None:
+        # Clients hang up all the time. Anything else is a bug of ours, and should be seen.
+        if not isinstance(sys.exception(), OSError):
+            super().handle_error(request, client_address)
