@@ -131,9 +131,13 @@ class Manifest:
     def configs(self) -> Iterator[Json]:
         return map(self.config, self._section("nodes"))
 
-    def hooks(self) -> list[Json]:
+    def is_ephemeral(self, node_id: str) -> bool:
+        return self.config(node_id).get("materialized") == "ephemeral"
+
+    def hooks(self, when: str = "on-run-") -> list[Json]:
         """The on-run-start and on-run-end hooks of the project and its packages."""
-        return [self.node(key) for key in self._section("nodes") if key.startswith("operation.")]
+        ids = (key for key in self._section("nodes") if key.startswith("operation.") and f"-{when}" in key)
+        return [self.node(key) for key in ids]
 
     def children(self, node_id: str) -> list[str]:
         return list(self._section("child_map").get(node_id) or ())

@@ -1,5 +1,6 @@
 """Finding the profile and target that a dbt command will use."""
 
+import os
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -28,8 +29,8 @@ class Project:
         """The target's warehouse and login. Raises `Unmanageable`."""
         if self.adapter not in NAMES:
             raise Unmanageable(f"there is no engine for dbt's {self.adapter} adapter")
-        engine = engine_class(self.adapter)
-        return engine.from_dbt(self._with_paths_from_dbts_directory(engine.path_keys))
+        output = {key: self._located(value) for key, value in self.output.items()}
+        return engine_class(self.adapter).from_dbt(output)
 
     def model_warehouses(self) -> dict[str, int]:
         """How many nodes of the last manifest pick each warehouse other than the target's."""
@@ -43,20 +44,12 @@ class Project:
         chosen = (engine.model_warehouse(config, self.output) for config in manifest.configs())
         return dict(Counter(filter(None, chosen)).most_common())
 
-    def _with_paths_from_dbts_directory(self, keys: tuple[str, ...]) -> Mapping[str, Any]:
-        """Under `uv run --directory`, a relative path means something else to dbt than to us."""
-        if self.context.cwd == Path.cwd():
-            return self.output
-        moved = {
-            key: str(self.context.cwd / value)
-            for key, value in self.output.items()
-            if (key in keys or key in ("private_key_path", "oidc_token_filepath"))
-            and isinstance(value, str)
-            and value
-            and ":" not in value  # :memory:, md: and URLs
-            and not value.startswith("~")
-        }
-        return {**self.output, **moved}
+    def _located(self, value: Any) -> Any:
+        """Under `uv run --directory`, a file's relative path means something else to dbt than to us."""
+        if self.context.cwd == Path.cwd() or not isinstance(value, str) or not {".", "/"} & set(value):
+            return value
+        path = os.path.join(self.context.cwd, value)
+        return path if os.path.isfile(path) else value
 
 
 def discover(invocation: Invocation) -> Project:

@@ -1,0 +1,89 @@
+"""What a failed attempt's results mean: whether every failure is listed, and safe to run again."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from warm_and_run.classify import Verdict, classify_message
+from warm_and_run.dbt.artifacts import Manifest, Result, Results
+from warm_and_run.dbt.repeatable import doubtful_hook, node_doubt
+from warm_and_run.dbt.transcript import Transcript
+from warm_and_run_engines.rule import Outcome, Rule
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    verdict: Verdict
+    doubt: str = ""  # why the next attempt might repeat a write
+
+
+def at_login(rule: Rule) -> bool:
+    """Whether the rule means that no session was opened, so that none of a node's SQL was sent."""
+    return rule.outcome is Outcome.REFUSED and not {"login", "connect"}.isdisjoint(rule.name.split("-"))
+
+
+def never(verdict: Verdict, reason: str) -> Diagnosis:
+    """No retry. The evidence of a listed error stays, so that the reason gets shown."""
+    return Diagnosis(replace(verdict, rule=None, reason=reason)) if verdict.rule else Diagnosis(verdict)
+
+
+def diagnose(
+    results: Results, manifest: Manifest | None, transcript: Transcript, rules: Sequence[Rule]
+) -> Diagnosis:
+    failed = [each for each in results.bad if each.status != "skipped" or _skipped_in_error(each)]
+    verdicts = [(each, verdict) for each in failed for verdict in _verdicts(each, transcript, rules)]
+    listed = [verdict for _, verdict in verdicts if verdict.rule]
+    if not listed:
+        return Diagnosis(Verdict(None, "no node failed with a listed error"))
+    for result, verdict in verdicts:
+        if result.is_hook:
+            return never(listed[0], f"the hook {_hook_name(result)} failed, which a resume cannot mend")
+        if not verdict.rule:
+            return never(listed[0], f"{result.name} failed too, and not with a listed error")
+
+    for result, verdict in verdicts:
+        assert verdict.rule
+        if not at_login(verdict.rule) and (doubt := _doubt(result, results, manifest)):
+            return Diagnosis(verdict, f"{result.name} may have written before it failed, and {doubt}")
+    for result in _perhaps_begun(results, manifest):
+        if doubt := _doubt(result, results, manifest):
+            return Diagnosis(listed[0], f"--fail-fast may have interrupted {result.name}, and {doubt}")
+    return Diagnosis(listed[0], hook_doubt(manifest))
+
+
+def hook_doubt(manifest: Manifest | None) -> str:
+    """dbt runs every on-run-start and on-run-end hook again with any further attempt."""
+    if manifest is None:
+        return "there is no manifest.json to show which on-run hooks would run again"
+    hook = doubtful_hook(manifest.hooks())
+    return f"the hook {hook} would run again" if hook else ""
+
+
+def _hook_name(result: Result) -> str:
+    return result.id.rpartition(".")[2]
+
+
+def _skipped_in_error(result: Result) -> bool:
+    """An ephemeral model has no result, so its failure shows only as a message on those it skipped."""
+    return bool(result.message) and not result.cut_short and not result.is_hook
+
+
+def _verdicts(result: Result, transcript: Transcript, rules: Sequence[Rule]) -> list[Verdict]:
+    if result.has_batches:
+        errors = transcript.batch_errors(result.id)
+    else:
+        errors = [result.message] if result.status == "error" else []
+    return [classify_message(error, rules) for error in errors] or [Verdict(None, "")]
+
+
+def _perhaps_begun(results: Results, manifest: Manifest | None) -> list[Result]:
+    """Nodes that --fail-fast calls skipped, although nothing that they wait for was unfinished."""
+    cut_short = [each for each in results.bad if each.cut_short]
+    waiting = manifest.descendants([each.id for each in results.bad]) if manifest and cut_short else set()
+    return [each for each in cut_short if each.id not in waiting]
+
+
+def _doubt(result: Result, results: Results, manifest: Manifest | None) -> str:
+    if results.args.get("which") == "clone":
+        return ""
+    node = manifest.node(result.id) if manifest else {}
+    return node_doubt(result.id, node, full_refresh=bool(results.args.get("full_refresh")))

@@ -1,0 +1,118 @@
+"""What dbt's console output and log file say about an attempt that its results do not."""
+
+import json
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from warm_and_run.dbt.files import MIB
+
+LONGEST_LOG = 8 * MIB
+
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+_STAMP = re.compile(r"\d\d:\d\d:\d\d(?:  |\.\d+ \[(?P<level>\w+) *\] \[[^\]]*\]: ?)")
+_FATAL = "Encountered an error:"
+_BATCH_ERROR = re.compile(r"Unhandled error while executing (\S+)\nException on worker thread\. ")
+_WORK = re.compile(r"\d+ of \d+ (START|OK|ERROR|PASS|FAIL|WARN)|Began running node|Finished running \S")
+_MASTER_SQL = re.compile(r"On master: (?!(BEGIN|COMMIT|ROLLBACK|Close|No close available on handle)$)")
+
+
+@dataclass(frozen=True)
+class Transcript:
+    """dbt's messages, free of colour and timestamps, whichever log format they were written in."""
+
+    messages: tuple[str, ...] = ()
+    has_debug: bool = False
+
+    @classmethod
+    def parse(cls, text: str) -> "Transcript":
+        messages: list[list[str]] = [[]]
+        levels = set()
+        for line in _COLOUR.sub("", text).replace("\r\n", "\n").split("\n"):
+            if event := _json_event(line):
+                levels.add(event[0])
+                messages += [[_COLOUR.sub("", event[1])], []]
+            elif stamp := _STAMP.match(line):
+                levels.add(stamp["level"])
+                messages.append([line[stamp.end() :]])
+            else:
+                messages[-1].append(line)
+        joined = ("\n".join(lines).strip() for lines in messages)
+        return cls(tuple(filter(None, joined)), "debug" in levels)
+
+    def fatal_error(self) -> str | None:
+        """The error that stopped dbt itself, as opposed to one node."""
+        errors = [each.removeprefix(_FATAL) for each in self.messages if each.startswith(_FATAL)]
+        return errors[-1].lstrip("\n") if errors else None
+
+    def batch_errors(self, node_id: str) -> list[str]:
+        """Why a microbatch model's batches failed, which its result leaves out."""
+        found = filter(None, map(_BATCH_ERROR.match, self.messages))
+        return [each.string[each.end() :] for each in found if each[1] == node_id]
+
+    def invocations(self) -> int:
+        """How many times it shows dbt starting: 0 if its beginning is lost."""
+        return self._count("Running with dbt=")
+
+    def shows_work(self) -> bool:
+        return any(map(_WORK.match, self.messages))
+
+    def shows_no_work(self) -> bool:
+        """Whether it is positive evidence that no node or hook began; silence is not."""
+        if self.shows_work():
+            return False
+        # dbt counts what ran after "running", even when an error stops it.
+        counted_none = self._count("Finished running  in ") > 0
+        never_began = self.invocations() == 1 and not self._count("Concurrency: ")
+        return counted_none or never_began
+
+    def shows_no_hook_sql(self) -> bool:
+        """A hook's macros can run SQL before the hook is announced, which only debug messages reveal."""
+        whole = self.has_debug and self.invocations() == 1
+        return whole and not any(map(_MASTER_SQL.match, self.messages))
+
+    def _count(self, start: str) -> int:
+        return sum(each.startswith(start) for each in self.messages)
+
+
+@dataclass(frozen=True)
+class LogMark:
+    """Where dbt's log file ended before an attempt."""
+
+    path: Path
+    inode: int | None
+    size: int
+
+    @classmethod
+    def at_end_of(cls, path: Path) -> "LogMark":
+        try:
+            status = os.stat(path)
+        except OSError:
+            return cls(path, None, 0)
+        return cls(path, status.st_ino, status.st_size)
+
+    def written_since(self) -> Transcript:
+        """Empty unless we can have all of it, and it is one invocation's."""
+        now = LogMark.at_end_of(self.path)
+        length = now.size - self.size
+        if self.inode not in (None, now.inode) or not 0 < length <= LONGEST_LOG:
+            return Transcript()
+        try:
+            with self.path.open("rb") as file:
+                file.seek(self.size)
+                transcript = Transcript.parse(file.read(length).decode(errors="replace"))
+        except OSError:
+            return Transcript()
+        return transcript if transcript.invocations() == 1 else Transcript()
+
+
+def _json_event(line: str) -> tuple[str, str] | None:
+    """The level and text of a line of --log-format json."""
+    if not line.startswith('{"'):
+        return None
+    try:
+        info = json.loads(line)["info"]
+        return str(info["level"]), str(info["msg"])
+    except (ValueError, LookupError, TypeError, RecursionError):
+        return None
