@@ -1,8 +1,16 @@
 """The shape of one entry on the closed list of errors that are retried."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import cache
+
+
+@cache
+def regex(pattern: str) -> re.Pattern[str]:
+    """Compile on first use, since rules are imported on every start and needed only after a failure."""
+    return re.compile(pattern)
 
 
 class Outcome(StrEnum):
@@ -15,7 +23,10 @@ class Outcome(StrEnum):
 
 @dataclass(frozen=True)
 class Rule:
-    """A named sign of a transient failure, in an exception, in a command's output, or in both."""
+    """A named sign of a transient failure, in an exception, in a command's output, or in both.
+
+    A failure is its text and its *trail*: the traceback's frames, or what else shows where it happened.
+    """
 
     name: str
     engine: str | None  # None for crashes, which apply to every engine
@@ -24,3 +35,14 @@ class Rule:
     source: str
     pattern: str | None = None
     matches: Callable[[BaseException], bool] | None = None
+    anchored: bool = False  # `pattern` must begin the message, and `matches` alone judges exceptions
+    needs: tuple[str, ...] = ()  # patterns that must each be in the text's first line or in the trail
+    unless: str | None = None  # a pattern that must be in neither the text nor the trail
+    exit_codes: tuple[int, ...] = ()  # statuses that are the sign by themselves
+
+    def allows(self, text: str, trail: str) -> bool:
+        """Whether the circumstances of a failure that fits `pattern` are the ones that this rule means."""
+        headline = text.partition("\n")[0]
+        if not all(regex(need).search(headline) or regex(need).search(trail) for need in self.needs):
+            return False
+        return not (self.unless and (regex(self.unless).search(text) or regex(self.unless).search(trail)))

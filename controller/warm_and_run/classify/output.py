@@ -1,0 +1,193 @@
+"""Finds the failures that ended a command, among everything else that it printed."""
+
+import signal
+from collections.abc import Sequence
+
+from warm_and_run.classify import exits, tracebacks, wording
+from warm_and_run.classify.dbt_log import DbtLog, unwrap
+from warm_and_run.classify.failure import Failure
+from warm_and_run.classify.lines import Line, read_lines
+from warm_and_run.classify.messages import joined, read_message
+from warm_and_run.classify.remarks import Remark, remark_of
+from warm_and_run.classify.verdict import SPENT, Verdict, decide, spent, unlisted
+from warm_and_run_engines.rule import Rule, regex
+
+MAX_OUTPUT = 512 * 1024  # characters
+MAX_LINES = 20_000
+QUIET_ERRORS = 40  # how many of the last lines are tried as errors although no word in them says so
+
+_OURS = "warm-and-run:"
+_GO_CRASH = r"panic: |panic occurred! |fatal error: |SIG[A-Z]+: |Fatal Python error: "
+_GO_STACK = (
+    r"$|\s|\[signal |goroutine \d|runtime stack:|created by |PC=|signal arrived|\.\.\.|[\w./*()\[\]-]+\(.*\)$"
+    r"|\w{2,6} +0x[0-9a-f]+$|(?:Current t|T)hread 0x|Extension modules: |-----$"
+)
+
+
+def classify_output(output: str, returncode: int | None, rules: Sequence[Rule]) -> Verdict:
+    """Judge a command by the end of its output. A `returncode` of None is unknown, but not 0."""
+    if returncode == 0:
+        return unlisted("it did not fail")
+    if returncode is not None and (reason := exits.never_retried(returncode)):
+        return unlisted(reason)
+    lines = read_lines(output[-MAX_OUTPUT:])
+    if returncode in (123, 125) and any(line.text.startswith(_OURS) for line in lines):
+        return unlisted(f"exit {returncode} is an inner warm-and-run's own")
+    if len(lines) > MAX_LINES:
+        # So many lines are rows of data. Only those that could be a failure still matter.
+        early = dict.fromkeys(lines[:-MAX_LINES])
+        lines = [n for n in early if n.level or regex(wording.FAILING).search(n.text)] + lines[-MAX_LINES:]
+    return _Scan(tracebacks.flatten_groups(lines), rules).verdict(returncode)
+
+
+def classify_message(text: str, rules: Sequence[Rule]) -> Verdict:
+    """Judge the text of one failure, such as the message of one of dbt's results."""
+    lines = read_lines(text[:MAX_OUTPUT])
+    if SPENT.search(text[-200:]):
+        return spent(text[-200:])
+    if tracebacks.begins_traceback(lines[0] if lines else Line("")):
+        return classify_output(text, None, rules)
+    failure = unwrap(joined(lines))
+    return decide([failure] if failure.text else [], rules)
+
+
+class _Scan:
+    """One pass over the lines, keeping the failures that nothing later made good."""
+
+    def __init__(self, lines: Sequence[Line], rules: Sequence[Rule]) -> None:
+        self.lines = lines
+        self.rules = rules
+        self.dbt = DbtLog()
+        self.failures: list[Failure] = []
+        self.fresh = False  # nothing but noise has followed the last failure
+        self.went_on = ""  # the first line of other work after the last failure
+        self.spent = ""  # an inner wrapper's last word, if nothing has followed it
+        self.recovered = ""
+        self.claimed = 0  # how many failures make has reported
+        self.make_depth = -1
+
+    def verdict(self, returncode: int | None) -> Verdict:
+        at = 0
+        while at < len(self.lines):
+            at = self._read(at) if self.lines[at].text else at + 1
+        if self.spent:
+            return spent(self.spent)
+        if returncode is not None and exits.signal_of(returncode):
+            self._exited(exits.Exit(returncode), f"exit status {returncode}")
+        if not self.failures and self.recovered:
+            return unlisted("it recovered from its last error, and then failed with none", self.recovered)
+        verdict = decide(self.failures, self.rules)
+        if verdict.rule and self.dbt.unexplained:
+            return unlisted(f"{verdict.rule.name} matches, but dbt counts other failures beside it")
+        if verdict.rule and self.went_on:
+            return unlisted(f"{verdict.rule.name} matches, but the command went on after it", self.went_on)
+        return verdict
+
+    def _read(self, at: int) -> int:
+        """Take in whatever begins at `at`, and return the index after it."""
+        lines, line = self.lines, self.lines[at]
+        if line.text.startswith(_OURS):
+            self._inner_wrapper(line.text)
+        elif tracebacks.begins_traceback(line):
+            return self._traceback(at)
+        elif tracebacks.begins_pytest_report(line):
+            failures, end = tracebacks.read_pytest_report(lines, at)
+            for failure in failures:
+                self._add(failure)
+            return end
+        elif line.level != "quiet" and (error := self.dbt.read_error(lines, at)):
+            self._add(error[0])
+            return error[1]
+        elif (skipped := self.dbt.skip(lines, at)) is not None:
+            return skipped
+        elif regex(_GO_CRASH).match(line.text):
+            return self._crash(at)
+        elif ended := exits.reported_exit(line.text):
+            self._exited(ended, line.text)
+        else:
+            return self._remark(at)
+        return at + 1
+
+    def _add(self, failure: Failure) -> None:
+        self.failures.append(failure)
+        self.fresh, self.went_on, self.spent = True, "", ""
+        self.make_depth = -1
+        if SPENT.search(failure.headline[-80:]):
+            self.spent = failure.headline
+
+    def _inner_wrapper(self, text: str) -> None:
+        said = text.removeprefix(_OURS).strip()
+        if SPENT.search(said):
+            self._add(Failure(text))  # it still stands beside any later failure
+            self.spent = text
+        elif said.startswith("error:"):
+            self._add(Failure(text, exit_code=125))
+
+    def _traceback(self, at: int) -> int:
+        failure, end = tracebacks.read_traceback(self.lines, at)
+        before = self.lines[max(at - 1, 0)]
+        if self.fresh and self._is_caption(self.failures[-1], failure, before):
+            self.failures.pop()
+        if ended := exits.reported_exit(failure.headline):
+            self._exited(ended, failure.headline)
+        elif at and before.level == "warning" and remark_of(before) is Remark.RECOVERY:
+            self.recovered, self.fresh = failure.headline, False
+        elif not tracebacks.is_group(failure):
+            self._add(failure)
+        return end
+
+    @staticmethod
+    def _is_caption(logged: Failure, raised: Failure, before: Line) -> bool:
+        """Whether a logger only announced the traceback that follows."""
+        if logged.exit_code is not None or logged.trail.startswith("File "):
+            return False
+        if logged.repeats(raised):
+            return True
+        adjacent = before.level == "error" and before.text.strip() == logged.text
+        return adjacent and ": " not in logged.text and not regex(wording.BLAMING).search(logged.text)
+
+    def _crash(self, at: int) -> int:
+        end = at + 1
+        while end < len(self.lines) and regex(_GO_STACK).match(self.lines[end].text):
+            end += 1
+        self._add(Failure(self.lines[at].text, joined(self.lines[at + 1 : end])))
+        return end
+
+    def _exited(self, ended: exits.Exit, text: str) -> None:
+        """A child failed. That is news unless the failure just before it is the explanation."""
+        ended_by = exits.signal_of(ended.code)
+        if ended_by is signal.SIGABRT and self.fresh and "goroutine " in self.failures[-1].trail:
+            return  # GOTRACEBACK=crash
+        explained = self.fresh
+        if ended.make_depth is not None:
+            # make -k and -j report each failed recipe, and then each make above it reports again.
+            passed_up = ended.make_depth < self.make_depth
+            explained = passed_up or (self.claimed < len(self.failures) and not self.went_on)
+            self.claimed = self.claimed if passed_up else min(self.claimed, len(self.failures)) + 1
+        if ended.code and (ended_by or ended.code == 124 or not explained):
+            self._add(Failure(text, exit_code=ended.code))
+        if ended.make_depth is not None:
+            self.make_depth = ended.make_depth
+
+    def _remark(self, at: int) -> int:
+        line = self.lines[at]
+        remark = remark_of(line)
+        if remark in (Remark.OTHER, Remark.NOISE) and self._is_quiet_error(at):
+            remark = Remark.FAILURE
+        if remark is Remark.FAILURE:
+            text, end = read_message(self.lines, at)
+            self._add(Failure(text))
+            return end
+        if remark is Remark.RECOVERY and self.fresh:
+            self.recovered = self.failures.pop().headline
+            self.went_on, self.fresh = line.text, False
+        elif remark is not Remark.NOISE:
+            self.went_on, self.fresh, self.spent = self.went_on or line.text, False, ""
+        return at + 1
+
+    def _is_quiet_error(self, at: int) -> bool:
+        """Many listed errors, such as "290503: HTTP 503: Service Unavailable", have no word for failing."""
+        line = self.lines[at]
+        if at < len(self.lines) - QUIET_ERRORS or line.level or regex(wording.QUOTING).match(line.text):
+            return False
+        return decide([Failure(read_message(self.lines, at)[0])], self.rules).rule is not None

@@ -1,0 +1,64 @@
+"""What a line of output that is in no known format says about the build."""
+
+from enum import Enum, auto
+
+from warm_and_run.classify.lines import Line
+from warm_and_run.classify.wording import BLAMING, FAILING, QUOTING
+from warm_and_run_engines.rule import regex
+
+MAX_READ = 400  # characters
+
+_RECOVERING = (
+    r"(?i)\b(?:(?<!not )(?<!after )retrying(?! (?:may|the job))|will retry|trying again|retry(?:ing)? in \d"
+    r"|retry \d+ ?(?:/|of)|recovered|falling back|ignor(?:ed|ing)\b|continuing)"
+)
+_WARNING = r"(?i)\s*warn(?:ing)?\b|\S{1,300}:\d+: \w*Warning: |\s+warnings?\.warn\("
+# Errors with none of the usual words: a class, a vendor's code, an error class, a shell's note of a signal.
+_ERROR_SHAPE = (
+    r"\s*(?:(?:\w+\.)*\w*(?:Error|Exception|Interrupt)\b(?::|$)|(?:\w+\.)+(?:errors?|exceptions?|exc)\.\w"
+    r"|\d{6}(?: \(\w{5}\))?: |\[[A-Z_.]{6,80}\] |[A-Z]+(?:_[A-Z]+)+: |(?:ORA|SQL\*Loader)-\d+: "
+    r"|[45]\d\d (?:[A-Z]{3,6} http|[A-Z][a-z]+ [A-Za-z]+[: ])"
+    r"|g?make(?:\[\d+\])?: \*\*\* |Bus error|Segmentation fault|Quota exceeded|Resources exceeded"
+    r"|(?:Job e|E)xceeded rate limits|Got \d+ results?, configured to fail|PARTIAL SUCCESS)"
+)
+_NO_FAILURES = r"(?i)\b(?:0|no|without|zero) (?:errors?|failures?|failed)\b|\b(?:errors?|fail\w*)[=:] ?0\b"
+# It says only that something failed, which the line that says why has already told.
+_ECHO = (
+    r"(?i)(?:error: |fatal: )?(?:the )?(?:\w+ )?"
+    r"(?:build|task|job|command|step|run|script|pipeline|load|execution|process|flow|dbt) (?:has )?failed"
+    r"(?: with exception| after [\d.hms ]+| in [\d.hms ]+)?[.!]*$"
+    r"|(?:failed|error|fatal|aborted!|aborting|giving up|oracle import error)[.!:]*$"
+)
+_NOISE = (
+    r"g?make(?:\[\d+\])?: (?:Leaving|Entering|Target .{0,200} not remade|\*\*\* (?:Waiting|Deleting))"
+    r"|--- \S+\.go:\d+ |~ |\++ (?:exit|rm|cleanup|trap|echo|rc=|status=)|[\W_]*$|(?:real|user|sys)\s+\d"
+    r"|Marking task as |FAILED \S+::|\S+\.py [.FEsx]+ |\S+::\S+ (?:FAILED|ERROR)"
+    r"|(?i:clean(?:ing|ed)? ?up|clos(?:ing|ed)|disconnect|rolling back|rolled back|shutting down|exiting"
+    r"|removing te?mp|elapsed|took \d|duration|see .{0,80}(?:log|details)|logs? (?:written|saved))"
+)
+
+
+class Remark(Enum):
+    FAILURE = auto()
+    RECOVERY = auto()  # the failure before it, or in it, is being got over
+    NOISE = auto()  # it may follow the last error without meaning that the work went on
+    OTHER = auto()
+
+
+def remark_of(line: Line) -> Remark:
+    text = line.text[:MAX_READ]
+    if regex(_NOISE).match(text) and line.level != "error" and ": " not in text.partition(": ")[2]:
+        return Remark.NOISE
+    if line.level != "error" and regex(QUOTING).match(text):
+        return Remark.OTHER
+    if regex(_ECHO).match(text) and not regex(BLAMING).search(text):
+        return Remark.NOISE
+    if regex(_RECOVERING).search(text):
+        return Remark.RECOVERY
+    if line.level == "warning" or regex(_WARNING).match(text):
+        return Remark.NOISE
+    if line.level:
+        return Remark.FAILURE if line.level == "error" else Remark.OTHER
+    if regex(_ERROR_SHAPE).match(text) or regex(FAILING).search(regex(_NO_FAILURES).sub("", text)):
+        return Remark.FAILURE
+    return Remark.OTHER

@@ -1,0 +1,87 @@
+"""Where in a message an error speaks for itself, and where it only quotes SQL or data."""
+
+import re
+
+from warm_and_run_engines.rule import regex
+
+MAX_SEARCHED = 600  # characters of a message that a user's pattern sees
+
+FAILING = (
+    r"(?i)(?<![\w./-])(?:errors?|fail(?:s|ed|ure|ures|ing)?|fatal|exception|panic|abort(?:ed|ing)?|killed"
+    r"|could not|couldn't|cannot|can't|unable to|giving up|gave up|denied|refused|not found|no such"
+    r"|does not exist|timed out|out of memory|terminated|interrupted)(?![\w/-]|\.\w)"
+)
+# What follows such words is a value, or the detail of an error that no wait will mend.
+BLAMING = (
+    r"(?i)\b(?:invalid|bad|values?|rows?|records?|columns?|fields?|keys?|literal|string|input|pars(?:e|er|ing)"
+    r"|syntax|compilation|cast|conver\w+|decode|constraint|catalog|binder|assert\w*|(?:un)?expected|got|found"
+    r"|denied|permissions?|privileges?|tests?|checks?|validat\w+|mismatch|notes?|comments?|messages?|status"
+    r"|description|previous|last_error|error_\w+|line \d+|postgres\w*|mysql|duckdb|sqlite\w*|memory)\b"
+)
+# Bugs, bad data, local drivers, and the ways that a program is told to stop.
+_NEVER_TRANSIENT = (
+    r"(?:(?:Value|Key|Type|Index|Name|Attribute|Assertion|Syntax|Lookup|Memory|Unicode\w+|JSONDecode"
+    r"|Validation|Integrity|Data|FileNotFound|Permission)Error|KeyboardInterrupt|CancelledError)$"
+    r"|^_?(?:psycopg|pymysql|MySQLdb|mysql|duckdb|sqlite3)\w*\."
+)
+_CLASS = r"(?:\w+\.)*[A-Z]\w*[a-z]\w*"
+_STOPPED = r"(?:\w+\.)*(?:KeyboardInterrupt|SystemExit|CancelledError|GeneratorExit|MemoryError)\b"
+
+# A line of SQL or a row of data, whatever words it holds.
+QUOTING = (
+    r"\s*(?:(?i:select|insert into|update \S+ set|delete from|merge into|create|with \w+ as|where|values"
+    r"|and|or|when|case|from|union|call|set)[\s(]|--|/\*|[|│+#,'\"]|\{|\[[\[{('\"]|\(\d|\d+[,|\t]|LINE \d+:"
+    r"|[^|\t]{0,200}(?: \| |\t))"
+)
+# A driver's copy of the statement starts here.
+_ECHO = r"\n\s*(?:== SQL|LINE \d+:|\[SQL: |\[parameters: |-----Query Job SQL|Row Values:|DETAIL: )"
+_BEFORE_VALUE = r"(?i)\b(?:value|values|row|record|literal|string|input|got|expected)\b[^:\n]{0,40}:"
+
+
+def starts(text: str) -> list[int]:
+    """Offsets at which the error itself may begin: at 0, and after each lead-in such as "load failed: "."""
+    found = [0]
+    while len(found) < 10 and (
+        lead := regex(r"([^\n]{1,160}?)(?::\s+| - )(?:\.\.\.\s?)?|\([\w.]+\) ").match(text, found[-1])
+    ):
+        if not _only_introduces(lead[1] or lead[0].strip("() ")):
+            break
+        found.append(lead.end())
+    return found
+
+
+def _only_introduces(lead: str) -> bool:
+    if regex(_CLASS).fullmatch(lead) and regex(r"\.|[a-z][A-Z]").search(lead):
+        return not regex(_NEVER_TRANSIENT).search(lead)
+    if regex(BLAMING).search(lead) or regex(r"[{|\t]|\[[A-Z_.]{4}|^\d{6}\b").search(lead) or _in_quotes(lead):
+        return False
+    return bool(regex(r"[A-Za-z./][\w./-]*").fullmatch(lead) or regex(FAILING).search(lead))
+
+
+def may_wrap(text: str) -> bool:
+    """Whether an exception can stand for its cause. An interruption is never the cause's doing."""
+    return not regex(_STOPPED).match(text)
+
+
+def says(text: str, pattern: re.Pattern[str]) -> bool:
+    """Whether a user's pattern is in the error's own words. It may be anchored after any lead-in."""
+    own = regex(_ECHO).split(text[:MAX_SEARCHED], maxsplit=1)[0]
+    for start in starts(own) if pattern.pattern.removeprefix("(?i)").startswith(("^", r"\A")) else [0]:
+        if found := pattern.search(own[start:]):
+            before = own[: start + found.start()]
+            line = own[before.rfind("\n") + 1 :]
+            if not (regex(QUOTING).match(line) or _in_quotes(before) or regex(_BEFORE_VALUE).search(before)):
+                return True
+    return False
+
+
+def _in_quotes(before: str) -> bool:
+    """Whether a quotation is open at the end of `before`. The repr of a nested error is not one."""
+    opened, is_repr = "", False
+    for mark in regex(r"['\"`]").finditer(before):
+        at = mark.start()
+        if mark[0] == opened:
+            opened = ""
+        elif not opened and not (mark[0] == "'" and before[at - 1 : at].isalpha()):  # not as in "can't"
+            opened, is_repr = mark[0], bool(regex(r"(?:Error|Exception|^|: )\($").search(before[:at]))
+    return bool(opened) and not is_repr
