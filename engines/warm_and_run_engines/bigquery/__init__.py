@@ -1,0 +1,1 @@
+"""BigQuery, which never sleeps: there is nothing to start or hold, only errors to wait out."""
