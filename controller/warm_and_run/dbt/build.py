@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 from warm_and_run.build import Build, Command, Ended, Judgement
@@ -104,9 +105,7 @@ class DbtBuild(Build):
             # --fail-fast reports ephemeral models as skipped, but they never get a result of their own.
             skipped = (each.id for each in results.bad if each.cut_short)
             results = results.without(set(filter(manifest.is_ephemeral, skipped)))
-        needs_transcript = any(each.has_batches for each in results.bad)
-        transcript = self._whole_transcript(console) if needs_transcript else Transcript()
-        diagnosis = diagnose(results, manifest, transcript, self.rules)
+        diagnosis = diagnose(results, manifest, cache(lambda: self._whole_transcript(console)), self.rules)
         if not diagnosis.verdict.rule:
             return diagnosis
         if obstacle := resume.obstacle(self._invocation, results):
@@ -128,14 +127,14 @@ class DbtBuild(Build):
         if verb in READING_VERBS:
             return Diagnosis(verdict, hook_doubt(self._manifest()) if verb in FRESHNESS_VERBS else "")
         if verb == "run-operation":
-            return Diagnosis(verdict, "" if at_login(verdict.rule) else "the macro may have written already")
-        seen = [console, *(mark.written_since() for mark in self._log_marks or ())]
+            return Diagnosis(verdict, "" if at_login(verdict) else "the macro may have written already")
+        seen = [*self._logged(), console]
         nothing_ran = any(each.shows_no_work() for each in seen) and not any(
             each.shows_work() for each in seen
         )
         if ended.returncode != _STOPPED or not nothing_ran:
             return Diagnosis(verdict, "dbt left no results, so it is not known which nodes ran")
-        if not (at_login(verdict.rule) or any(each.shows_no_hook_sql() for each in seen)):
+        if not (at_login(verdict) or any(each.shows_no_hook_sql() for each in seen)):
             manifest = self._manifest()
             if manifest is None or doubtful_hook(manifest.hooks("on-run-start")):
                 return Diagnosis(verdict, "an on-run-start hook may have begun")
@@ -151,8 +150,11 @@ class DbtBuild(Build):
 
     def _whole_transcript(self, console: Transcript) -> Transcript:
         """All of the attempt's messages or none, since a missing error could be the unlisted one."""
-        seen = [console, *(mark.written_since() for mark in self._log_marks or ())]
+        seen = [*self._logged(), console]
         return next((each for each in seen if each.invocations() == 1), Transcript())
+
+    def _logged(self) -> list[Transcript]:
+        return [mark.written_since() for mark in self._log_marks or ()]
 
     def _fresh_results(self) -> Results | None:
         for folder in self._target_dirs:

@@ -1,13 +1,18 @@
 """What a failed attempt's results mean: whether every failure is listed, and safe to run again."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 
 from warm_and_run.classify import Verdict, classify_message
 from warm_and_run.dbt.artifacts import Manifest, Result, Results
 from warm_and_run.dbt.repeatable import doubtful_hook, node_doubt
 from warm_and_run.dbt.transcript import Transcript
-from warm_and_run_engines.rule import Outcome, Rule
+from warm_and_run_engines.rule import Rule
+
+_LOGIN = re.compile(r"Could not connect to \w+ backend|Failed to login: |Failed to connect to DB\b")
+_WHILE_CONNECTING = re.compile(r"[^\n]*\n\s*Database Error\n")  # dbt wraps a failed connect once more
 
 
 @dataclass(frozen=True)
@@ -16,9 +21,9 @@ class Diagnosis:
     doubt: str = ""  # why the next attempt might repeat a write
 
 
-def at_login(rule: Rule) -> bool:
-    """Whether the rule means that no session was opened, so that none of a node's SQL was sent."""
-    return rule.outcome is Outcome.REFUSED and not {"login", "connect"}.isdisjoint(rule.name.split("-"))
+def at_login(verdict: Verdict) -> bool:
+    """Whether the error itself says that no session was opened. A refused request says less."""
+    return bool(_LOGIN.search(verdict.evidence))
 
 
 def never(verdict: Verdict, reason: str) -> Diagnosis:
@@ -27,8 +32,9 @@ def never(verdict: Verdict, reason: str) -> Diagnosis:
 
 
 def diagnose(
-    results: Results, manifest: Manifest | None, transcript: Transcript, rules: Sequence[Rule]
+    results: Results, manifest: Manifest | None, transcript: Callable[[], Transcript], rules: Sequence[Rule]
 ) -> Diagnosis:
+    """`transcript` is slow to get, so it is asked for only where the results do not say enough."""
     failed = [each for each in results.bad if each.status != "skipped" or _skipped_in_error(each)]
     verdicts = [(each, verdict) for each in failed for verdict in _verdicts(each, transcript, rules)]
     listed = [verdict for _, verdict in verdicts if verdict.rule]
@@ -40,9 +46,11 @@ def diagnose(
         if not verdict.rule:
             return never(listed[0], f"{result.name} failed too, and not with a listed error")
 
+    failed_logins = cache(lambda: transcript().failed_logins())
     for result, verdict in verdicts:
-        assert verdict.rule
-        if not at_login(verdict.rule) and (doubt := _doubt(result, results, manifest)):
+        doubt = _doubt(result, results, manifest)
+        # Each batch logs in for itself, so an earlier one may have run the model's hooks.
+        if doubt and (result.has_batches or not _failed_at_login(result, verdict, failed_logins)):
             return Diagnosis(verdict, f"{result.name} may have written before it failed, and {doubt}")
     for result in _perhaps_begun(results, manifest):
         if doubt := _doubt(result, results, manifest):
@@ -58,6 +66,10 @@ def hook_doubt(manifest: Manifest | None) -> str:
     return f"the hook {hook} would run again" if hook else ""
 
 
+def _failed_at_login(result: Result, verdict: Verdict, logged: Callable[[], set[str]]) -> bool:
+    return at_login(verdict) or (bool(_WHILE_CONNECTING.match(result.message)) and result.id in logged())
+
+
 def _hook_name(result: Result) -> str:
     return result.id.rpartition(".")[2]
 
@@ -67,9 +79,9 @@ def _skipped_in_error(result: Result) -> bool:
     return bool(result.message) and not result.cut_short and not result.is_hook
 
 
-def _verdicts(result: Result, transcript: Transcript, rules: Sequence[Rule]) -> list[Verdict]:
+def _verdicts(result: Result, transcript: Callable[[], Transcript], rules: Sequence[Rule]) -> list[Verdict]:
     if result.has_batches:
-        errors = transcript.batch_errors(result.id)
+        errors = transcript().batch_errors(result.id)
     else:
         errors = [result.message] if result.status == "error" else []
     return [classify_message(error, rules) for error in errors] or [Verdict(None, "")]

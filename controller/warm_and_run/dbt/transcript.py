@@ -11,10 +11,12 @@ from warm_and_run.dbt.files import MIB
 LONGEST_LOG = 8 * MIB
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
-_STAMP = re.compile(r"\d\d:\d\d:\d\d(?:  |\.\d+ \[(?P<level>\w+) *\] \[[^\]]*\]: ?)")
+_STAMP = re.compile(r"\d\d:\d\d:\d\d(?:  |\.\d+ \[\w+ *\] \[(?P<thread>[^\]]*)\]: ?)")
 _FATAL = "Encountered an error:"
 _BATCH_ERROR = re.compile(r"Unhandled error while executing (\S+)\nException on worker thread\. ")
 _WORK = re.compile(r"\d+ of \d+ (START|OK|ERROR|PASS|FAIL|WARN)|Began running node|Finished running \S")
+_BEGAN = "Began running node "
+_NO_SESSION = re.compile(r"\w+ adapter: .*\bmethod=OpenSession\b", re.DOTALL)
 _MASTER_SQL = re.compile(r"On master: (?!(BEGIN|COMMIT|ROLLBACK|Close|No close available on handle)$)")
 
 
@@ -23,23 +25,20 @@ class Transcript:
     """dbt's messages, free of colour and timestamps, whichever log format they were written in."""
 
     messages: tuple[str, ...] = ()
-    has_debug: bool = False
+    threads: tuple[str, ...] = ()  # of each message; only the debug and JSON formats name them
 
     @classmethod
     def parse(cls, text: str) -> "Transcript":
-        messages: list[list[str]] = [[]]
-        levels = set()
+        events: list[tuple[str, list[str]]] = [("", [])]
         for line in _COLOUR.sub("", text).replace("\r\n", "\n").split("\n"):
             if event := _json_event(line):
-                levels.add(event[0])
-                messages += [[_COLOUR.sub("", event[1])], []]
+                events += [(event[0], [_COLOUR.sub("", event[1])]), ("", [])]
             elif stamp := _STAMP.match(line):
-                levels.add(stamp["level"])
-                messages.append([line[stamp.end() :]])
+                events.append((stamp["thread"] or "", [line[stamp.end() :]]))
             else:
-                messages[-1].append(line)
-        joined = ("\n".join(lines).strip() for lines in messages)
-        return cls(tuple(filter(None, joined)), "debug" in levels)
+                events[-1][1].append(line)
+        messages = tuple("\n".join(lines).strip() for _, lines in events)
+        return cls(messages, tuple(thread for thread, _ in events))
 
     def fatal_error(self) -> str | None:
         """The error that stopped dbt itself, as opposed to one node."""
@@ -50,6 +49,19 @@ class Transcript:
         """Why a microbatch model's batches failed, which its result leaves out."""
         found = filter(None, map(_BATCH_ERROR.match, self.messages))
         return [each.string[each.end() :] for each in found if each[1] == node_id]
+
+    def failed_logins(self) -> set[str]:
+        """The nodes for which the adapter reported a failed login, and no statement ever finished."""
+        running: dict[str, str] = {}
+        refused, worked = set(), set()
+        for thread, message in zip(self.threads, self.messages, strict=True):
+            if message.startswith(_BEGAN):
+                running[thread] = message.removeprefix(_BEGAN)
+            elif thread and thread in running and _NO_SESSION.match(message):
+                refused.add(running[thread])
+            elif thread in running and message.startswith("SQL status: "):
+                worked.add(running[thread])
+        return refused - worked
 
     def invocations(self) -> int:
         """How many times it shows dbt starting: 0 if its beginning is lost."""
@@ -69,8 +81,8 @@ class Transcript:
 
     def shows_no_hook_sql(self) -> bool:
         """A hook's macros can run SQL before the hook is announced, which only debug messages reveal."""
-        whole = self.has_debug and self.invocations() == 1
-        return whole and not any(map(_MASTER_SQL.match, self.messages))
+        whole_with_debug = self.invocations() == self._count("running dbt with arguments") == 1
+        return whole_with_debug and not any(map(_MASTER_SQL.match, self.messages))
 
     def _count(self, start: str) -> int:
         return sum(each.startswith(start) for each in self.messages)
@@ -108,11 +120,11 @@ class LogMark:
 
 
 def _json_event(line: str) -> tuple[str, str] | None:
-    """The level and text of a line of --log-format json."""
+    """The thread and text of a line of --log-format json."""
     if not line.startswith('{"'):
         return None
     try:
         info = json.loads(line)["info"]
-        return str(info["level"]), str(info["msg"])
+        return str(info["thread"]), str(info["msg"])
     except (ValueError, LookupError, TypeError, RecursionError):
         return None

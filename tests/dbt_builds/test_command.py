@@ -1,0 +1,111 @@
+import shlex
+import subprocess
+import sys
+
+import pytest
+
+from warm_and_run.dbt.command import recognise
+
+
+def read(line):
+    return recognise(shlex.split(line))
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        "dbt",
+        "/opt/venv/bin/dbt",
+        "dbtf",
+        "uv run dbt",
+        "uv -q run --frozen --with dbt-duckdb --group=ci -p 3.12 -- dbt",
+        "uv run --package dbt dbt",
+        "uv run -m dbt.cli.main",
+        "uv run python -m dbt.cli.main",
+        "poetry run dbt",
+        "python -m dbt.cli.main",
+        ".venv/bin/python3.11 -u -W ignore -mdbt.cli.main",
+    ],
+)
+def test_launchers(program):
+    """A plain dbt command is recognised behind each launcher, which is kept for a resume."""
+    invocation = read(f"{program} build -s a")
+    assert (invocation.program, invocation.verb) == (tuple(program.split()), "build")
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "",
+        "sh -c 'dbt build'",
+        "make dbt",
+        "echo dbt build",
+        "dbt-osmosis build",
+        "uv run",
+        "uv pip install dbt",
+        "uv run --package dbt python load.py",
+        "uv run -m dbt_loom build",
+        "poetry add dbt",
+        "python load.py -m dbt.cli.main",
+        "python -c dbt.cli.main",
+        "python -m",
+    ],
+)
+def test_other_commands(line):
+    """Anything that is not plainly dbt is not taken for it."""
+    assert read(line) is None
+
+
+@pytest.mark.parametrize(
+    ("line", "verb", "needed"),
+    [
+        ("--warn-error --log-format json build", "build", True),
+        ("--target parse run", "run", True),
+        ("-t run parse", "parse", False),
+        ("run --vars --help", "run", True),
+        ("docs generate", "docs generate", True),
+        ("source freshness", "source freshness", True),
+        ("run-operation parse", "run-operation", True),
+        ("retry", "retry", True),
+        ("debug", "debug", True),
+        ("compile", "compile", True),
+        ("compile --no-introspect --no-populate-cache", "compile", False),
+        ("debug --config-dir", "debug", False),
+        ("docs serve", "docs serve", False),
+        ("ls -s build", "ls", False),
+        ("deps", "deps", False),
+        ("clean", "clean", False),
+        ("init run", "init", False),
+        ("build -h", "build", False),
+        ("--help", "", False),
+        ("--version", "", False),
+        ("", "", False),
+        ("biuld", "biuld", False),
+    ],
+)
+def test_verbs(line, verb, needed):
+    """The verb is found among flags and their values, and only verbs that query need a warehouse."""
+    invocation = read(f"dbt {line}")
+    assert (invocation.verb, invocation.needs_warehouse) == (verb, needed)
+
+
+@pytest.mark.parametrize(
+    "line", ["-t ci run", "run -tci", "run --target=ci", "run -xt ci", "run -t a -s b c --target ci"]
+)
+def test_spellings(line):
+    """An option is read in every spelling that dbt takes."""
+    assert read(f"dbt {line}").option("--target") == "ci"
+
+
+def test_rewriting():
+    """Removing an option removes all of its values and spellings, and nothing else."""
+    invocation = read("uv run dbt --warn-error build -xs a b --vars '{a: -s}' -m c --models=d e --new 1")
+    assert invocation.rewritten("build", ["--select"], ["-s", "z"]) == shlex.split(
+        "uv run dbt build --warn-error -x --vars '{a: -s}' --new 1 -s z"
+    )
+
+
+def test_imports():
+    """Recognising a command imports none of the libraries that reading a profile needs."""
+    code = "import sys, warm_and_run.dbt.command; print({'yaml', 'jinja2', 'dotenv', 'dbt'} & {*sys.modules})"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
