@@ -2,6 +2,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import snowflake.connector
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric import rsa
 from snowflake.connector import DictCursor, Error
 
 COMPUTE = "SELECT MAX(RANDOM()) FROM TABLE(GENERATOR(ROWCOUNT => 1000))"
@@ -98,3 +100,28 @@ def test_held_statement_runs_until_cancelled(sandbox, login):
             run(f"select system$cancel_all_queries({victim.session_id})")
         assert "000604" in str(held.exception())
     assert sandbox.snowflake.applied("orders") == 0
+
+
+def test_logins_without_a_password(login):
+    """Key pairs, OAuth and access tokens are all let in."""
+    key = rsa.generate_private_key(65537, 2048).private_bytes(
+        serialization.Encoding.DER, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+    )
+    tokens = [{"authenticator": kind, "token": "t"} for kind in ("oauth", "programmatic_access_token")]
+    for way in ({"private_key": key}, *tokens):
+        assert len(login(password=None, **way)("SELECT 1")) == 1
+
+
+def test_query_queues_behind_a_long_wake(sandbox, clock, login, monkeypatch):
+    """A query that outlasts its request is collected later, once the warehouse is up."""
+    monkeypatch.setattr("warm_and_run_engines.sandbox.snowflake.LONG_POLL", 0)
+    sandbox.snowflake.add("WH", wake=100)
+    gate = sandbox.snowflake.pause("result")
+    run = login(warehouse="WH")
+    with ThreadPoolExecutor() as pool:
+        queued = pool.submit(run, COMPUTE)
+        assert gate.reached.wait(10)
+        (row,) = login()("SHOW WAREHOUSES")
+        clock.now = 100
+        gate.release()
+    assert (row["state"], row["queued"], len(queued.result())) == ("RESUMING", 1, 1)

@@ -6,6 +6,10 @@
         snowflake.connector.connect(**sandbox.snowflake.connection())
 
 Sleep, wake time, idle timers, grants, billing and faults are modelled. No SQL is executed.
+
+Each server has `connection()` for its SDK and `dbt_target()` for its dbt adapter; a process that uses them
+needs `Sandbox.env`. `server.Server` describes the request log, faults and gates, and `compute.Compute` the
+warehouses.
 """
 
 import time
@@ -50,7 +54,7 @@ class Sandbox:
     @property
     def env(self) -> dict[str, str]:
         """The variables that a process needs in order to use this sandbox."""
-        return dict(OFFLINE_ENV)
+        return {**OFFLINE_ENV, "REQUESTS_CA_BUNDLE": self.databricks.ca_file}
 
     def __enter__(self) -> Self:
         with ExitStack() as started:

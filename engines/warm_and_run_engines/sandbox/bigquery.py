@@ -1,19 +1,21 @@
-"""BigQuery's REST API: tokens, dry runs and query jobs."""
+"""BigQuery's REST API: tokens, dry runs, jobs, datasets and tables."""
 
 import re
 import uuid
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from warm_and_run_engines.sandbox.catalog import bad_verb, bare
+from warm_and_run_engines.sandbox.catalog import COLUMN, Rows, bad_verb, bare, plain, target
 from warm_and_run_engines.sandbox.compute import Compute, Query
 from warm_and_run_engines.sandbox.faults import Refusal
 from warm_and_run_engines.sandbox.server import Action, Server, phrase
 from warm_and_run_engines.sandbox.wire import Call, Reply
 
 LONG_POLL = 10  # seconds for which a request for results waits
+
+_RESULTS = "_results"  # the hidden dataset in which queries leave their rows
 
 # Each reason's status when a request fails for it, and its usual words.
 _REASONS = {
@@ -57,10 +59,21 @@ class _Job:
     configuration: dict[str, Any]
     query: Query | None = None
     error: Refusal | None = None
+    result: Rows = field(default_factory=lambda: Rows([]))
 
     @property
     def sql(self) -> str:
+        """A query's text, or for a load the statement that has the same effect on the catalog."""
+        if table := self.configuration.get("load", {}).get("destinationTable"):
+            return "create or replace table `{projectId}`.`{datasetId}`.`{tableId}`".format(**table)
         return str(self.configuration.get("query", {}).get("query", ""))
+
+    @property
+    def statement_type(self) -> str:
+        text = bare(self.sql).upper().strip("(; ")
+        if created := re.match(r"CREATE (?:OR REPLACE )?(TABLE|VIEW)\b[^;]*$", text):
+            return "CREATE_VIEW" if created[1] == "VIEW" else "CREATE_TABLE_AS_SELECT"
+        return "SCRIPT" if ";" in text else text.partition(" ")[0].replace("WITH", "SELECT")
 
 
 class BigQuery(Server):
@@ -78,10 +91,16 @@ class BigQuery(Server):
         self._slots = Compute(clock, wake=0, auto_stop=None, running=True)
         self._issued: dict[str, None] = {}
         self._jobs: dict[str, _Job] = {}
+        self._uploads: dict[str, dict[str, Any]] = {}
 
     def connection(self) -> dict[str, Any]:
         """A warehouse's `connection` setting. Key files and refresh tokens work with `url + "/token"`."""
         return {"project": self.project, "location": "US", "token": self.token, "api_endpoint": self.url}
+
+    def dbt_target(self, patient: bool = False) -> dict[str, Any]:
+        """An output for profiles.yml. `patient` leaves dbt its own retry of a failed job."""
+        target = {"type": "bigquery", "method": "oauth-secrets", **self.connection(), "dataset": "analytics"}
+        return {**target, "threads": 4, **({} if patient else {"job_retries": 0})}
 
     def expire_logins(self) -> None:
         self._issued.clear()
@@ -110,8 +129,13 @@ class BigQuery(Server):
 
             return Action(op, authorised, who, **details)
 
-        if call.method == "POST" and path in (["jobs"], ["queries"]):
-            job = _read_job(project, call.json(), short=path == ["queries"])
+        if call.param("uploadType") == "resumable":
+            upload = uuid.uuid4().hex
+            self._remember(self._uploads, upload, call.json())
+            return Reply(headers={"Location": f"{call.origin}{call.path}?upload={upload}"})
+        if call.method in ("POST", "PUT") and path in (["jobs"], ["queries"]):
+            body = self._uploads.get(call.param("upload")) or call.json()
+            job = _read_job(project, body, short=path == ["queries"])
             if job.configuration.get("dryRun"):
                 return action("dry_run", partial(self._dry_run, job), text=job.sql)
             details = {
@@ -132,14 +156,44 @@ class BigQuery(Server):
             if path[0] == "jobs":
                 return action("job", lambda: self._describe(self._job(id)), text=text)
             return action("query", lambda: self._results(self._job(id)), text=text)
-        if path == ["datasets"]:
-            return action("datasets", lambda: Reply({"datasets": []}))
+        if path[0] == "datasets":
+            op = path[2] if path[2:3] in (["tables"], ["routines"]) else "datasets"
+            browse = partial(self._browse, call, project, path[1:])
+            return action(op, browse, text=".".join(path[1::2]), writes=call.method != "GET")
         return self._refuse(Refusal(404))
 
     def _token(self) -> Reply:
         token = uuid.uuid4().hex
         self._remember(self._issued, token, None)
         return Reply({"access_token": token, "token_type": "Bearer", "expires_in": 3600})
+
+    def _browse(self, call: Call, project: str, path: list[str]) -> Reply:
+        """Datasets and their tables. `path` is what follows /datasets."""
+        match path:
+            case [] if call.method == "POST":
+                self._catalog.schemas.add(plain(f"{project}.{call.json()['datasetReference']['datasetId']}"))
+                return Reply(call.json())
+            case []:
+                return Reply(
+                    {"datasets": [_dataset(project, name) for name in self._catalog.schemas_in(project)]}
+                )
+            case [dataset]:
+                return Reply(_dataset(project, dataset))
+            case [dataset, "tables"]:
+                relations = self._catalog.relations_in(f"{project}.{dataset}")
+                return Reply(
+                    {"tables": [_table(f"{project}.{dataset}.{n}", relations[n]) for n in relations]}
+                )
+            case [dataset, "tables", table]:
+                name = plain(f"{project}.{dataset}.{table}")
+                if (kind := "table" if dataset == _RESULTS else self.relations.get(name)) is None:
+                    raise Refusal(404, message=f"Not found: Table {project}:{dataset}.{table}")
+                if call.method == "DELETE":
+                    self.relations.pop(name, None)
+                return Reply(_table(name, kind))
+            case [_, "routines"]:
+                return Reply()
+        raise Refusal(404)
 
     def _job(self, id: str) -> _Job:
         if id not in self._jobs:
@@ -160,6 +214,11 @@ class BigQuery(Server):
             job.error = error or _syntax_error(job.sql)
             if job.error is None:
                 job.query = self._slots.submit(self._duration(job.sql), "sandbox", id)
+                job.result = self._catalog.run(job.sql)
+                if "query" in job.configuration:
+                    name = target(job.sql) or ""
+                    name = name if name in self.relations else f"{self.project}.{_RESULTS}.{id}"
+                    job.configuration["query"].setdefault("destinationTable", _table(name)["tableReference"])
             return self._remember(self._jobs, id, job)
 
     def _refuse_insert(self, job: _Job, refusal: Refusal) -> Reply:
@@ -171,8 +230,11 @@ class BigQuery(Server):
             return self._refuse(duplicate)
 
     def _cancel(self, id: str) -> Reply:
+        held = any(query.session == id for query in self._slots.active())
         self._slots.cancel(id)
-        return Reply({"job": self._describe(self._job(id)).body})
+        # A job whose insert is held at a gate is running, but not yet stored.
+        job = _read_job(self.project, {"jobReference": {"jobId": id}}, short=False)
+        return Reply({"job": self._describe(self._jobs.get(id, job) if held else self._job(id)).body})
 
     def _failure(self, job: _Job) -> Refusal | None:
         return self.cancelled if job.query and job.query.outcome == "cancelled" else job.error
@@ -181,7 +243,7 @@ class BigQuery(Server):
         status: dict[str, Any] = {"state": "RUNNING" if job.query in self._slots.active() else "DONE"}
         if failure := self._failure(job):
             status |= {"errorResult": _error(failure), "errors": [_error(failure)]}
-        statistics = {"statementType": bare(job.sql).partition(" ")[0].upper(), "totalBytesProcessed": "0"}
+        statistics = {"statementType": job.statement_type, "totalBytesProcessed": "0"}
         described = {"jobReference": job.reference, "configuration": job.configuration, "status": status}
         return Reply({**described, "statistics": {"query": statistics}}, applied=failure is None)
 
@@ -190,8 +252,14 @@ class BigQuery(Server):
             return Reply({"jobReference": job.reference, "jobComplete": False})
         if failure := self._failure(job):
             raise Refusal(failure.status, failure.code, failure.message)
-        rows = {"schema": {"fields": [{"name": "f0_", "type": "INTEGER"}]}, "rows": [{"f": [{"v": "1"}]}]}
-        return Reply({"jobReference": job.reference, "jobComplete": True, "totalRows": "1", **rows})
+        columns, rows = result = job.result
+        kinds = [{bool: "BOOLEAN", int: "INTEGER"}[result.holds(index)] for index in range(len(columns))]
+        page = {
+            "schema": {"fields": [{"name": n, "type": kind} for n, kind in zip(columns, kinds, strict=True)]},
+            "rows": [{"f": [{"v": str(cell).lower()} for cell in row]} for row in rows],
+            "totalRows": str(len(rows)),
+        }
+        return Reply({"jobReference": job.reference, "jobComplete": True, **page})
 
 
 def _read_job(project: str, body: dict[str, Any], short: bool) -> _Job:
@@ -201,6 +269,21 @@ def _read_job(project: str, body: dict[str, Any], short: bool) -> _Job:
     if short:
         return _Job(reference, {"query": {"query": body.get("query", "")}, "dryRun": body.get("dryRun")})
     return _Job(reference, body.get("configuration", {}))
+
+
+def _dataset(project: str, name: str) -> dict[str, Any]:
+    return {"datasetReference": {"projectId": project, "datasetId": name}, "location": "US"}
+
+
+def _table(name: str, kind: str = "table") -> dict[str, Any]:
+    project, _, rest = name.partition(".")
+    dataset, _, table = rest.partition(".")
+    return {
+        "tableReference": {"projectId": project, "datasetId": dataset, "tableId": table},
+        "type": kind.upper(),
+        "numRows": "1",
+        "schema": {"fields": [{"name": COLUMN, "type": "INTEGER"}]},
+    }
 
 
 def _syntax_error(sql: str) -> Refusal | None:

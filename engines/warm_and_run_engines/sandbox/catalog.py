@@ -1,13 +1,35 @@
-"""The little that is understood of users' SQL."""
+"""The little that is understood of users' SQL: enough to remember what dbt built, and to answer its tests."""
 
 import re
+from collections.abc import Sequence
+from typing import NamedTuple
 
 _NOISE = re.compile(r"--[^\n]*|/\*.*?\*/|('(?:[^'\\]|\\.)*')", re.DOTALL)
 _VERBS = re.compile(
-    r"[\s(]*(alter|analyze|begin|call|comment|commit|copy|create|declare|delete|desc|describe|drop|explain|grant"
-    r"|insert|merge|optimize|refresh|revoke|rollback|select|set|show|truncate|update|use|vacuum|values|with)\b",
+    r"[\s(]*(alter|analyze|begin|call|comment|commit|copy|create|declare|delete|desc|describe|drop|explain"
+    r"|grant|insert|merge|optimize|refresh|revoke|rollback|select|set|show|truncate|update|use|vacuum|values"
+    r"|with)\b",
     re.IGNORECASE,
 )
+NAME = r"""(?:`[^`]+`|"[^"]+"|[\w$.-])+"""
+_DDL = re.compile(
+    rf"(?:^|; ?)(?P<verb>create|drop|alter) (?:or replace )?(?P<traits>(?:\w+ )??)"
+    rf"(?P<kind>table|view|schema) (?:if (?:not )?exists )?"
+    rf"(?P<name>{NAME})(?: rename to (?P<renamed>{NAME}))?",
+    re.IGNORECASE,
+)
+
+# Every relation is said to have this one integer column.
+COLUMN = "id"
+
+
+class Rows(NamedTuple):
+    columns: Sequence[str]
+    rows: Sequence[Sequence[object]] = ()
+
+    def holds(self, index: int) -> type:
+        """A column's type: bool, int or str."""
+        return next((type(row[index]) for row in self.rows if row[index] is not None), str)
 
 
 def bare(sql: str) -> str:
@@ -18,3 +40,52 @@ def bare(sql: str) -> str:
 def bad_verb(sql: str) -> str | None:
     """The first word, if no statement starts with it. This is the only syntax error that is noticed."""
     return None if _VERBS.match(sql := bare(sql)) else sql.partition(" ")[0]
+
+
+def plain(name: str) -> str:
+    """A dotted name in lower case, without quotes."""
+    return re.sub('[`"]', "", name).lower()
+
+
+def target(sql: str) -> str | None:
+    """The first relation that the statement creates, drops or alters."""
+    return plain(match["name"]) if (match := _DDL.search(bare(sql))) else None
+
+
+class Catalog:
+    def __init__(self) -> None:
+        self.schemas: set[str] = set()
+        self.relations: dict[str, str] = {}
+        self.failing_tests: set[str] = set()
+
+    def run(self, sql: str) -> Rows:
+        """Note what the statement creates and drops, and make up its result."""
+        text = bare(sql)
+        for match in _DDL.finditer(text):
+            self._define(match)
+        if text.endswith("dbt_internal_test"):
+            failed = any(name in sql for name in list(self.failing_tests))
+            return Rows(["failures", "should_warn", "should_error"], [[int(failed), failed, failed]])
+        if text.lower().lstrip("( ").startswith(("select", "with")):
+            return Rows([COLUMN], [[1]])
+        return Rows([])
+
+    def schemas_in(self, database: str) -> list[str]:
+        prefix = f"{plain(database)}."
+        return sorted(name.removeprefix(prefix) for name in list(self.schemas) if name.startswith(prefix))
+
+    def relations_in(self, schema: str) -> dict[str, str]:
+        """The kind of each relation in a `database.schema`."""
+        prefix, relations = f"{plain(schema)}.", self.relations.copy()
+        return {name.removeprefix(prefix): relations[name] for name in relations if name.startswith(prefix)}
+
+    def _define(self, match: re.Match[str]) -> None:
+        verb, kind, name = match["verb"].lower(), match["kind"].lower(), plain(match["name"])
+        if kind == "schema":
+            (self.schemas.discard if verb == "drop" else self.schemas.add)(name)
+        elif verb == "drop":
+            self.relations.pop(name, None)
+        elif match["renamed"]:
+            self.relations[plain(match["renamed"])] = self.relations.pop(name, kind)
+        elif verb == "create" and not match["traits"].lower().startswith("temp"):
+            self.relations[name] = kind

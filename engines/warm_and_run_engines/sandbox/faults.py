@@ -21,11 +21,15 @@ class Refusal(Exception):
 
 
 def found(pattern: str | None, text: str) -> bool:
-    """Whether `pattern` is in `text`, as a substring or as a regex that ignores case and spans lines."""
+    """Whether `pattern` is in `text`, as a substring or as a regex that ignores case and spans lines.
+
+    dbt breaks lines in odd places, so the text is also tried with each run of white space as one space.
+    """
     if pattern is None or pattern in text:
         return True
+    forms = (text, " ".join(text.split()))
     with suppress(re.error):
-        return bool(re.search(pattern, text, re.IGNORECASE | re.DOTALL))
+        return any(re.search(pattern, form, re.IGNORECASE | re.DOTALL) for form in forms)
     return False
 
 

@@ -5,11 +5,12 @@ import threading
 import time
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from http import HTTPStatus
 from typing import ClassVar, TypeVar
 
+from warm_and_run_engines.sandbox.catalog import Catalog
 from warm_and_run_engines.sandbox.compute import Compute, Query
 from warm_and_run_engines.sandbox.faults import MODES, Fault, Gate, Refusal, found
 from warm_and_run_engines.sandbox.wire import Call, Listener, Reply
@@ -68,6 +69,21 @@ class Server(ABC):
         self._faults: list[Fault] = []
         self._gates: list[Gate] = []
         self._durations: dict[str, float] = {}
+        self._catalog = Catalog()
+
+    @property
+    def relations(self) -> dict[str, str]:
+        """What SQL has created: "table" or "view", by `database.schema.name` in lower case."""
+        return self._catalog.relations
+
+    @property
+    def failing_tests(self) -> set[str]:
+        """The names of the dbt tests that find a failure. Every other test passes."""
+        return self._catalog.failing_tests
+
+    @failing_tests.setter
+    def failing_tests(self, names: Iterable[str]) -> None:
+        self._catalog.failing_tests = set(names)
 
     def count(self, op: str) -> int:
         """How many such requests have arrived, whatever became of them."""

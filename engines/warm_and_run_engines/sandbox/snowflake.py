@@ -1,12 +1,15 @@
 """Snowflake's driver protocol: logins, warehouse commands and queries."""
 
+import re
 import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
+from warm_and_run_engines.sandbox.catalog import Rows
 from warm_and_run_engines.sandbox.compute import Compute, Query
+from warm_and_run_engines.sandbox.dbt_queries import snowflake_rows
 from warm_and_run_engines.sandbox.faults import Refusal
 from warm_and_run_engines.sandbox.server import Action, Server, phrase
 from warm_and_run_engines.sandbox.snowflake_sql import Statement, identifier, like
@@ -91,6 +94,15 @@ class _Run:
     id: str = field(default_factory=lambda: str(uuid.uuid4()))
 
 
+@dataclass(frozen=True)
+class _Plan:
+    """How a statement is logged."""
+
+    op: str
+    warehouse: str | None = None
+    writes: bool = False
+
+
 class Snowflake(Server):
     """`grants` maps each user to "modify", "operate" or "usage", and can change under a session."""
 
@@ -133,6 +145,15 @@ class Snowflake(Server):
             self.grants[user] = grants
         login = {"account": "sandbox", "user": user or grants, "password": self.password}
         return {**login, "host": HOST, "port": self.port, "protocol": "http"}
+
+    def dbt_target(self, warehouse: Warehouse, grants: str = "modify") -> dict[str, Any]:
+        """An output for profiles.yml."""
+        # dbt never quotes a warehouse's name, so any quotes must be part of the setting.
+        name = warehouse.name
+        if not re.fullmatch(r"[A-Z_][A-Z0-9_$]*", name):
+            name = '"{}"'.format(name.replace('"', '""'))
+        place = {"warehouse": name, "database": "sandbox", "schema": "analytics", "threads": 4}
+        return {"type": "snowflake", **self.connection(grants), **place}
 
     def expire_logins(self) -> None:
         self._sessions.clear()
@@ -227,7 +248,7 @@ class Snowflake(Server):
                 raise replace(self.cancelled)
         return run.reply
 
-    def _plan(self, session: _Session, sql: Statement, text: str) -> tuple["_Plan", Callable[[], _Run]]:
+    def _plan(self, session: _Session, sql: Statement, text: str) -> tuple[_Plan, Callable[[], _Run]]:
         if sql.accept("SHOW WAREHOUSES"):
             pattern = sql.take("string") if sql.accept("LIKE") else "%"
             privileges = set()
@@ -319,20 +340,14 @@ class Snowflake(Server):
     def _result(self, session: _Session, words: list[str], text: str) -> Reply:
         if words[:2] == ["SELECT", "CURRENT_WAREHOUSE"]:
             return _table(["WAREHOUSE"], [[self._current(session)]])
-        return _table(["1"], [[1]]) if words[0] in ("SELECT", "WITH") else _done()
+        result = snowflake_rows(self._catalog, text)
+        return _table(*result) if result.columns else _done()
 
     def _current(self, session: _Session) -> str | None:
         return session.warehouse if session.warehouse in self.warehouses else None
 
     def _privileges(self, session: _Session) -> set[str]:
         return PRIVILEGES[self.grants.get(session.user, "modify")]
-
-
-@dataclass(frozen=True)
-class _Plan:
-    op: str
-    warehouse: str | None = None
-    writes: bool = False
 
 
 def _raise(refusal: Refusal) -> _Run:
@@ -389,19 +404,23 @@ def _set(warehouse: Warehouse, values: dict[str, Any]) -> None:
 
 def _table(columns: Sequence[str], rows: Sequence[Sequence[object]]) -> Reply:
     def describe(index: int, name: str) -> dict[str, Any]:
-        if any(isinstance(row[index], int) for row in rows):
-            return {"name": name, "type": "fixed", "length": None, "precision": 38, "scale": 0}
-        return {"name": name, "type": "text", "length": 16777216, "precision": None, "scale": None}
+        kind = {bool: "boolean", int: "fixed"}.get(Rows(columns, rows).holds(index), "text")
+        precision, scale = (38, 0) if kind == "fixed" else (None, None)
+        return {"name": name, "type": kind, "length": None, "precision": precision, "scale": scale}
 
     data = {
         "rowtype": [{**describe(index, name), "nullable": True} for index, name in enumerate(columns)],
-        "rowset": [[None if cell is None else str(cell) for cell in row] for row in rows],
+        "rowset": [[_cell(cell) for cell in row] for row in rows],
         "total": len(rows),
         "returned": len(rows),
         "queryResultFormat": "json",
         "queryId": str(uuid.uuid4()),
     }
     return Reply({"success": True, "data": data})
+
+
+def _cell(value: object) -> str | None:
+    return None if value is None else str(int(value) if isinstance(value, bool) else value)
 
 
 def _done() -> Reply:

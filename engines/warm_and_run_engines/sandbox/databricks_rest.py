@@ -1,0 +1,360 @@
+"""Databricks' REST API: logins, SQL warehouses, statements, query history, files and clusters."""
+
+import base64
+import re
+import uuid
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+from urllib.parse import parse_qs
+
+from warm_and_run_engines.sandbox.catalog import bad_verb
+from warm_and_run_engines.sandbox.compute import Query
+from warm_and_run_engines.sandbox.databricks_compute import Cluster, Endpoint, Warehouse
+from warm_and_run_engines.sandbox.databricks_files import Workspace, read_import
+from warm_and_run_engines.sandbox.faults import Refusal
+from warm_and_run_engines.sandbox.server import Action, Server, phrase
+from warm_and_run_engines.sandbox.wire import Call, Reply
+
+# "run" is starting and querying, and "watch" is seeing other people's queries.
+RIGHTS = {
+    "manage": {"run", "watch", "manage", "files"},
+    "manage-no-workspace": {"run", "watch", "manage"},
+    "monitor": {"run", "watch", "files"},
+    "use": {"run", "files"},
+    "view": {"watch", "files"},
+}
+_DENIALS = {
+    "run": "You do not have permission to use the SQL Warehouse.",
+    "manage": "You do not have permission to manage the SQL Warehouse.",
+    "files": "This API is disabled for users without the workspace-access entitlement.",
+}
+_ERROR_CODES = {
+    400: "BAD_REQUEST",
+    401: "UNAUTHENTICATED",
+    403: "PERMISSION_DENIED",
+    404: "RESOURCE_DOES_NOT_EXIST",
+    429: "REQUEST_LIMIT_EXCEEDED",
+    503: "TEMPORARILY_UNAVAILABLE",
+    504: "DEADLINE_EXCEEDED",
+}
+_STATEMENT_STATES = {"queued": "PENDING", "running": "RUNNING", "cancelled": "CANCELED"}
+_TOKEN_PREFIX = "dapi-sandbox-"
+_CLIENT_SECRET = "dose-sandbox-secret"
+
+# method, path under /api/, op, the right that it needs, and whether it would change or wake something
+_ROUTES = (
+    ("GET", r"2.0/sql/warehouses", "list", "", False),
+    ("GET", r"2.0/sql/warehouses/([^/]+)", "get", "", False),
+    ("POST", r"2.0/sql/warehouses/([^/]+)/start", "start", "run", True),
+    ("POST", r"2.0/sql/warehouses/([^/]+)/stop", "stop", "manage", True),
+    ("POST", r"2.0/sql/warehouses/([^/]+)/edit", "edit", "manage", True),
+    ("GET", r"2.0/permissions/(?:sql/)?warehouses/([^/]+)", "permissions", "", False),
+    ("POST", r"2.0/sql/statements/?", "statement", "run", True),
+    ("GET", r"2.0/sql/statements/([^/]+)", "statement_get", "", False),
+    ("POST", r"2.0/sql/statements/([^/]+)/cancel", "statement_cancel", "", True),
+    ("GET", r"2.0/sql/history/queries", "history", "", False),
+    ("POST", r"2.0/workspace/mkdirs", "mkdirs", "files", True),
+    ("POST", r"2.0/workspace/import", "import", "files", True),
+    ("GET", r"2.0/workspace/export", "export", "files", False),
+    ("GET", r"2.[01]/clusters/get", "cluster_get", "", False),
+    ("POST", r"2.[01]/clusters/start", "cluster_start", "run", True),
+    ("POST", r"2.[01]/clusters/delete", "cluster_stop", "run", True),
+    ("GET", r"1.2/contexts/(status)", "context", "run", False),
+    ("POST", r"1.2/contexts/(create|destroy)", "context", "run", True),
+    ("GET", r"1.2/commands/(status)", "command", "run", False),
+    ("POST", r"1.2/commands/(execute)", "command", "run", True),
+)
+
+
+class DatabricksRest(Server):
+    """One workspace. `grants` maps each user to a key of `RIGHTS`, and can change at any time.
+
+    refuse_while_starting  statements get 503 until the warehouse is running, where otherwise they queue
+    open_permissions       anyone may read a warehouse's permissions, and not only its managers
+    """
+
+    ops = frozenset(("metadata", "token", "unknown", *(route[2] for route in _ROUTES)))
+    cancelled = Refusal(200, "CANCELLED", "Query was cancelled.", "HY008")
+
+    def __init__(self, clock: Callable[[], float], port: int = 0) -> None:
+        super().__init__(clock, port)
+        self.refuse_while_starting = False
+        self.open_permissions = False
+        self.grants = {name: name for name in RIGHTS}
+        self.warehouses: dict[str, Warehouse] = {}
+        self.clusters: dict[str, Cluster] = {}
+        self._workspace = Workspace()
+        self._issued: dict[str, str] = {}
+        self._statements: dict[str, tuple[Endpoint, Query, str]] = {}
+        self._contexts: dict[str, int] = {}  # each lasts until its cluster is next started
+
+    @property
+    def files(self) -> dict[str, bytes]:
+        """The workspace's files, by path."""
+        return self._workspace.files
+
+    def add(
+        self,
+        id: str,
+        name: str = "Lake",
+        wake: float = 0.0,
+        auto_stop: int = 10,
+        running: bool = False,
+        size: str = "Small",
+        edit_restarts: bool = False,
+        edit_starts: bool = False,
+        edit_resets: bool = False,
+        serverless: bool = True,
+    ) -> Warehouse:
+        """Create a SQL warehouse. Only a serverless one accepts an edit to under 10 minutes.
+
+        What else an edit does at the vendor is unknown. With `edit_restarts` it restarts a warehouse that is
+        awake and kills its queries, with `edit_starts` it starts one that is stopped, and with `edit_resets`
+        it puts max_num_clusters back to 1.
+        """
+        warehouse = Warehouse(self._clock, id, name, wake, auto_stop, running)
+        warehouse.size, warehouse.serverless = size, serverless
+        warehouse.edit_restarts, warehouse.edit_starts = edit_restarts, edit_starts
+        warehouse.edit_resets = edit_resets
+        warehouse.settings = {"min_num_clusters": 1, "max_num_clusters": 2, "enable_photon": True, "tags": {}}
+        self.warehouses[id] = warehouse
+        return warehouse
+
+    def add_cluster(self, id: str, wake: float = 0.0, auto_stop: int = 30, running: bool = False) -> Cluster:
+        """Create an all-purpose cluster. Every login but "view" may restart and use it."""
+        self.clusters[id] = Cluster(self._clock, id, "Sandbox cluster", wake, auto_stop, running)
+        return self.clusters[id]
+
+    def connection(self, grants: str = "manage", user: str = "") -> dict[str, Any]:
+        """Arguments for the SDK's `Config`. `user` tells callers apart in the log."""
+        return {"host": self.url, "token": _TOKEN_PREFIX + self._user(grants, user)}
+
+    def m2m_connection(self, grants: str = "manage", user: str = "") -> dict[str, Any]:
+        """The same for a service principal, which logs in by OAuth."""
+        return {"host": self.url, "client_id": self._user(grants, user), "client_secret": _CLIENT_SECRET}
+
+    def expire_logins(self) -> None:
+        self._issued.clear()
+
+    def _user(self, grants: str, user: str) -> str:
+        if grants not in RIGHTS:
+            raise ValueError(f"unknown grants {grants!r}; choose from {', '.join(RIGHTS)}")
+        if user:
+            self.grants[user] = grants
+        return user or grants
+
+    def _refuse(self, refusal: Refusal) -> Reply:
+        code = refusal.code or _ERROR_CODES.get(refusal.status, "INTERNAL_ERROR")
+        error = {"error_code": code, "message": phrase(refusal)}
+        if refusal.status == 200:
+            return Reply({"statement_id": str(uuid.uuid4()), "status": {"state": "FAILED", "error": error}})
+        return Reply(error, refusal.status)
+
+    def _route(self, call: Call) -> Action | Reply:
+        if call.path == "/.well-known/databricks-config":
+            return Action("metadata", lambda: Reply({"oidc_endpoint": f"{call.origin}/oidc"}))
+        if call.path == "/oidc/.well-known/oauth-authorization-server":
+            urls = {
+                f"{name}_endpoint": f"{call.origin}/oidc/v1/{name}" for name in ("authorization", "token")
+            }
+            return Action("metadata", lambda: Reply(urls))
+        if call.path == "/oidc/v1/token":
+            client, secret = _client(call)
+            return Action("token", partial(self._token, client, secret), client)
+        for method, pattern, op, right, writes in _ROUTES:
+            if call.method == method and (match := re.fullmatch(f"/api/{pattern}", call.path)):
+                return self._action(call, op, right, writes, "".join(match.groups()))
+        if call.path.startswith("/api/2.0/connector-service/"):
+            return Reply({"flags": []})
+        missing = Refusal(404, "ENDPOINT_NOT_FOUND", f"No API found for '{call.method} {call.path}'")
+        return Action("unknown", lambda: self._refuse(missing), text=call.path, writes=call.method != "GET")
+
+    def _action(self, call: Call, op: str, right: str, writes: bool, part: str) -> Action:
+        body = read_import(call) if op == "import" else call.json()
+        fields = {**{name: call.param(name) for name in call.params}, **body}
+        keys = ("warehouse_id", "filter_by.warehouse_ids", "cluster_id", "clusterId")
+        target = next((fields[key] for key in keys if key in fields), part)
+        if op in ("statement_get", "statement_cancel"):
+            target = self._statements[part][0].id if part in self._statements else ""
+        text = fields.get("statement") or fields.get("path") or call.text
+        if op == "import":
+            text = f"{text} {fields['content'].decode(errors='replace')}"
+        elif op == "history":
+            text = " ".join(call.params.get("filter_by.statuses", []))
+        who = self._who(call)
+
+        def apply() -> Reply:
+            self._authorise(call, right)
+            if op in ("mkdirs", "import", "export"):
+                return self._file(op, fields)
+            if op in ("context", "command") or op.startswith("cluster_"):
+                return self._cluster(op, part, target, fields, who)
+            if op == "statement":
+                return self._statement(self._warehouse(target), fields, who)
+            if op.startswith("statement_"):
+                return self._statement_status(part, cancel=op == "statement_cancel")
+            if op == "history":
+                return self._history(call, who)
+            if op == "list":
+                return Reply({"warehouses": [w.describe() for w in list(self.warehouses.values())]})
+            return self._manage(op, self._warehouse(target), call)
+
+        compute = self.warehouses.get(target) if op == "statement" else None
+        return Action(op, apply, who, target or None, text, writes, compute)
+
+    def _token(self, client: str, secret: str) -> Reply:
+        if client not in self.grants or secret != _CLIENT_SECRET:
+            error = {"error": "invalid_client", "error_description": "Client authentication failed"}
+            return Reply(error, 401, applied=False)
+        token = uuid.uuid4().hex
+        self._remember(self._issued, token, client)
+        return Reply({"access_token": token, "token_type": "Bearer", "expires_in": 3600})
+
+    def _who(self, call: Call) -> str:
+        user = call.bearer.removeprefix(_TOKEN_PREFIX)
+        return user if user != call.bearer and user in self.grants else self._issued.get(call.bearer, "")
+
+    def _authorise(self, call: Call, right: str) -> None:
+        if not (who := self._who(call)):
+            raise Refusal(401, message="Invalid access token.")
+        if right and right not in RIGHTS[self.grants[who]]:
+            raise Refusal(403, message=_DENIALS[right])
+
+    def _warehouse(self, id: str) -> Warehouse:
+        if id not in self.warehouses:
+            raise Refusal(404, message=f"SQL warehouse {id} does not exist.")
+        return self.warehouses[id]
+
+    def _manage(self, op: str, warehouse: Warehouse, call: Call) -> Reply:
+        if op == "get":
+            return Reply(warehouse.describe())
+        if op == "permissions":
+            self._authorise(call, "" if self.open_permissions else "manage")
+            levels = {user: f"CAN_{grants.partition('-')[0].upper()}" for user, grants in self.grants.items()}
+            acl = [{"user_name": u, "all_permissions": [{"permission_level": levels[u]}]} for u in levels]
+            return Reply({"object_id": f"/sql/warehouses/{warehouse.id}", "access_control_list": acl})
+        if op == "edit":
+            warehouse.update(call.json())
+        elif op == "start":
+            warehouse.start()
+        else:
+            warehouse.stop()
+        return Reply()
+
+    def _file(self, op: str, fields: dict[str, Any]) -> Reply:
+        with self._lock:
+            if op == "import":
+                return self._workspace.put(fields)
+            if op == "mkdirs":
+                return self._workspace.mkdirs(fields.get("path", ""))
+            return self._workspace.export(fields.get("path", ""), fields.get("direct_download") == "true")
+
+    def _admit(self, endpoint: Endpoint) -> None:
+        """Start it, as any statement or connection does."""
+        endpoint.start()
+        if self.refuse_while_starting and endpoint.state != "running":
+            raise Refusal(
+                503, message=f"{endpoint.id} is not ready to accept connections (current state: STARTING)"
+            )
+
+    def _statement(self, warehouse: Warehouse, fields: dict[str, Any], who: str) -> Reply:
+        timeout = re.fullmatch(r"(0|[5-9]|[1-4]\d|50)s", fields.get("wait_timeout", "10s"))
+        if timeout is None:
+            problem = "The wait_timeout field must be 0 seconds (disables wait), or between 5 and 50 seconds."
+            raise Refusal(400, "INVALID_PARAMETER_VALUE", problem)
+        self._admit(warehouse)
+        sql = fields.get("statement", "")
+        query = warehouse.submit(self._duration(sql), who)
+        self._remember(self._statements, query.id, (warehouse, query, sql))
+        if not (seconds := int(timeout[1])):
+            return Reply({"statement_id": query.id, "status": {"state": "PENDING"}})
+        self._wait(lambda: query not in warehouse.active(), seconds)
+        if fields.get("on_wait_timeout") == "CANCEL":
+            warehouse.end(query, "cancelled")
+        return self._statement_status(query.id)
+
+    def _statement_status(self, id: str, cancel: bool = False) -> Reply:
+        if id not in self._statements:
+            raise Refusal(404, message=f"The statement {id} was not found.")
+        warehouse, query, sql = self._statements[id]
+        if cancel:
+            warehouse.end(query, "cancelled")
+            return Reply()
+        if (phase := warehouse.phase(query)) in _STATEMENT_STATES:
+            return Reply({"statement_id": id, "status": {"state": _STATEMENT_STATES[phase]}})
+        if problem := failure(query, sql):
+            error = {"error_code": "BAD_REQUEST", "message": problem.message}
+            return Reply({"statement_id": id, "status": {"state": "FAILED", "error": error}}, applied=False)
+        columns = [{"name": "1", "position": 0, "type_name": "INT", "type_text": "INT"}]
+        manifest = {"format": "JSON_ARRAY", "schema": {"column_count": 1, "columns": columns}}
+        result = {"row_count": 1, "data_array": [["1"]]}
+        return Reply(
+            {"statement_id": id, "status": {"state": "SUCCEEDED"}, "manifest": manifest, "result": result}
+        )
+
+    def _history(self, call: Call, who: str) -> Reply:
+        statuses = call.params.get("filter_by.statuses", ["RUNNING", "QUEUED"])
+        ids = call.params.get("filter_by.warehouse_ids", list(self.warehouses))
+        queries = [
+            {"query_id": query.id, "status": status, "warehouse_id": id, "user_name": query.who}
+            for id in ids
+            if id in self.warehouses
+            for status in statuses
+            for query in self.warehouses[id].active(status.lower())
+            if query.who == who or "watch" in RIGHTS[self.grants[who]]
+        ]
+        page = queries[: int(call.param("max_results") or 100)]
+        return Reply(
+            {"res": page, "has_next_page": len(page) < len(queries)} if page else {}, busy=bool(page)
+        )
+
+    def _cluster(self, op: str, step: str, id: str, fields: dict[str, Any], who: str) -> Reply:
+        if (cluster := self.clusters.get(id)) is None:
+            raise Refusal(400, "INVALID_PARAMETER_VALUE", f"Cluster {id} does not exist")
+        if op == "cluster_get":
+            return Reply(cluster.describe())
+        if op == "cluster_stop":
+            cluster.stop()
+            return Reply()
+        if op == "cluster_start":
+            with cluster.lock:
+                cluster.require("stopped")
+                cluster.start()
+            return Reply()
+        cluster.require("running")
+        if step == "create":
+            context = uuid.uuid4().hex
+            self._remember(self._contexts, context, cluster.starts)
+            return Reply({"id": context})
+        context = fields.get("contextId", "")
+        if self._contexts.get(context) != cluster.starts:
+            raise Refusal(400, message=f"ContextNotFound: {context}")
+        if step == "destroy":
+            self._contexts.pop(context, None)
+        if op == "context":
+            return Reply({"id": context, "status": "Running"})
+        if step == "execute":
+            return Reply({"id": cluster.submit(0, who).id})
+        results = {"resultType": "text", "data": ""}
+        return Reply({"id": fields.get("commandId"), "status": "Finished", "results": results})
+
+
+def failure(query: Query, sql: str) -> Refusal | None:
+    """Why a statement that is over did not succeed."""
+    if query.outcome == "killed":
+        return Refusal(200, message="The query was interrupted because the warehouse was stopped.")
+    if (word := bad_verb(sql)) is not None:
+        problem = f"[PARSE_SYNTAX_ERROR] Syntax error at or near '{word}'. SQLSTATE: 42601"
+        return Refusal(200, message=problem, sqlstate="42601")
+    return None
+
+
+def _client(call: Call) -> tuple[str, str]:
+    """An OAuth client's id and secret, which come in a header or in the form."""
+    scheme, _, encoded = call.headers.get("Authorization", "").partition(" ")
+    if scheme == "Basic":
+        client, _, secret = base64.b64decode(encoded).decode().partition(":")
+        return client, secret
+    form = parse_qs(call.text)
+    return form.get("client_id", [""])[0], form.get("client_secret", [""])[0]

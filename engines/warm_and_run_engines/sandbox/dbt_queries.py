@@ -1,0 +1,53 @@
+"""Answers to the SQL with which dbt's adapters look around a warehouse."""
+
+import json
+import re
+
+from warm_and_run_engines.sandbox.catalog import COLUMN, NAME, Catalog, Rows, bare
+
+
+def snowflake_rows(catalog: Catalog, sql: str) -> Rows:
+    text = bare(sql).lower()
+    if match := re.match(rf"show (?:terse )?schemas in database ({NAME})", text):
+        return Rows(["name"], [[name.upper()] for name in catalog.schemas_in(match[1])])
+    if match := re.match(rf"show (?:terse )?objects in (?:schema )?({NAME})", text):
+        database, _, schema = match[1].replace('"', "").upper().partition(".")
+        relations = catalog.relations_in(match[1])
+        rows = [[database, schema, name.upper(), kind.upper(), "N", "N"] for name, kind in relations.items()]
+        return Rows(["database_name", "schema_name", "name", "kind", "is_dynamic", "is_iceberg"], rows)
+    if text.startswith("show user functions"):
+        return Rows(["catalog_name", "schema_name", "name", "is_builtin"])
+    if text.startswith("show"):
+        return Rows(["name"])
+    if text.startswith("desc"):
+        return Rows(["name", "type"], [[COLUMN.upper(), "NUMBER(38,0)"]])
+    result = catalog.run(sql)
+    return Rows([name.upper() for name in result.columns], result.rows)
+
+
+def databricks_rows(catalog: Catalog, sql: str) -> Rows:
+    text = bare(sql).lower()
+    if match := re.match(rf"show (?:schemas|databases) in ({NAME})", text):
+        return Rows(["databaseName"], [[name] for name in catalog.schemas_in(match[1])])
+    if match := re.search(r"`?tables`? where table_catalog = '(.*?)' and table_schema = '(.*?)'", text):
+        relations = catalog.relations_in(f"{match[1]}.{match[2]}")
+        rows = [
+            [name, kind, *(("delta", "sandbox", "managed") if kind == "table" else (None, "sandbox", None))]
+            for name, kind in relations.items()
+        ]
+        return Rows(["table_name", "table_type", "file_format", "table_owner", "databricks_table_type"], rows)
+    if text.startswith("show tblproperties"):
+        return Rows(["key", "value"])
+    if text.startswith("show") or "information_schema" in text:
+        return Rows(["name"])
+    if text.startswith("desc") and text.endswith("as json"):
+        columns = [{"name": COLUMN, "type": {"name": "int"}, "nullable": True}]
+        return Rows(["json_metadata"], [[json.dumps({"columns": columns})]])
+    if text.startswith("desc"):
+        details = [["", "", ""], ["# Detailed Table Information", "", ""], ["Provider", "delta", ""]]
+        return Rows(
+            ["col_name", "data_type", "comment"], [[COLUMN, "int", None], *details * ("extended" in text)]
+        )
+    if text == "set spark.databricks.clusterusagetags.sparkversion":
+        return Rows(["key", "value"], [[text.removeprefix("set "), "16.4.x-scala2.12"]])
+    return catalog.run(sql)
