@@ -125,7 +125,7 @@ def postgres_data():
 def postgres(postgres_data):
     with home_of("postgres") as home:
         home.run("cp", "-Rp", postgres_data, "data")
-        with serve_postgres(home, ready="ready to accept connections") as server:
+        with serve_postgres(home, "log_statement=all", ready="ready to accept connections") as server:
             yield server
 
 
