@@ -119,7 +119,7 @@ def test_the_resume_keeps_the_flags(start, temp):
     attempt(build, BROKEN, folder="out", args={"state": "prod", "defer": True, "vars": {"k": "hunter2"}})
     [copy] = temp.iterdir()
     assert build.command().argv == shlex.split(
-        f"uv run dbt build --defer {kept} --select result:error --indirect-selection empty "
+        f"uv run dbt --defer build {kept} --select result:error --indirect-selection empty "
         f"--state {copy} --defer-state prod"
     )
     assert "hunter2" not in (copy / "run_results.json").read_text()
@@ -318,7 +318,7 @@ BATCHES = {"successful": [["1", "2"]], "failed": [["2", "3"], ["3", "4"]]}
 
 def microbatch(build, *errors, begin=BEGIN):
     partial = result(A, "partial success", "PARTIAL SUCCESS (1/3)", batch_results=BATCHES)
-    said = (f"Unhandled error while executing {A}\nException on worker thread. {each}" for each in errors)
+    said = (f"Unhandled error while executing \nException on worker thread. {each}" for each in errors)
     nodes = {A: node("incremental", incremental_strategy="microbatch")}
     return attempt(build, [partial], nodes=nodes, output=console(*begin, *said), args={"target": "prod"})
 
@@ -333,10 +333,21 @@ def test_microbatch(start, temp):
     assert (copy["results"][0]["batch_results"], copy["args"]["target"]) == (BATCHES, "prod")
 
 
+def test_a_wrapped_retry(start, temp):
+    """A wrapped `dbt retry` is resumed from our own copy, and not from the state that it was given."""
+    build = start("dbt retry --state old")
+    assert decision(attempt(build, BROKEN, args={"vars": {"a": "b"}})) == "retry"
+    [folder] = temp.iterdir()
+    assert (build.command().argv, owed(build)) == (["dbt", "retry", "--state", str(folder)], {A, B})
+    assert json.loads((folder / "run_results.json").read_text())["args"]["vars"] == {"a": "b"}
+
+
 def test_microbatch_refusals(start):
     """A microbatch is not resumed with an unlisted batch, an incomplete record, or vars that would change."""
     assert decision(microbatch(start(), REFUSED, BAD_SQL)) == "red"
     assert decision(microbatch(start(), REFUSED, begin=())) == "red"
+    failed = ("Batch 2 of 3 ERROR creating batch", "Batch 3 of 3 ERROR creating batch")
+    assert decision(microbatch(start(), REFUSED, begin=(*BEGIN, *failed))) == "red"
     assert "alter the values" in microbatch(start("dbt run --vars 'day: 2024-01-02'"), REFUSED).verdict.reason
 
 

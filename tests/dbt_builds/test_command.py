@@ -101,7 +101,7 @@ def test_rewriting():
     """Removing an option removes all of its values and spellings, and nothing else."""
     invocation = read("uv run dbt --warn-error build -xs a b --vars '{a: -s}' -m c --models=d e --new 1")
     assert invocation.rewritten("build", ["--select"], ["-s", "z"]) == shlex.split(
-        "uv run dbt build --warn-error -x --vars '{a: -s}' --new 1 -s z"
+        "uv run dbt --warn-error build -x --vars '{a: -s}' --new 1 -s z"
     )
 
 

@@ -141,6 +141,14 @@ def test_dotenv_never_beats_the_environment(install, monkeypatch):
     assert found().target_name == "dev"
 
 
+def test_dotenv_switched_off(install, monkeypatch):
+    """The variable that stops dbt from loading .env stops us too."""
+    install("1.12.0")
+    write(".env", "STAGE=prod\n")
+    monkeypatch.setenv("PYTHON_DOTENV_DISABLED", "1")
+    assert found().target_name == "dev"
+
+
 def test_dotenv_with_an_unknown_dbt(install):
     """With the version unknown, .env may fill a gap but may not choose between targets."""
     install(None)

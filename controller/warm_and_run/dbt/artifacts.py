@@ -140,7 +140,8 @@ class Manifest:
         return [self.node(key) for key in ids]
 
     def children(self, node_id: str) -> list[str]:
-        return list(self._section("child_map").get(node_id) or ())
+        children = self._section("child_map").get(node_id)
+        return list(map(str, children)) if isinstance(children, list) else []
 
     def descendants(self, ids: Collection[str]) -> set[str]:
         found: set[str] = set()

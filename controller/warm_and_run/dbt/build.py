@@ -23,7 +23,7 @@ from warm_and_run.dbt.artifacts import (
     read_results,
 )
 from warm_and_run.dbt.command import FRESHNESS_VERBS, NODE_VERBS, READING_VERBS, Invocation
-from warm_and_run.dbt.context import contexts
+from warm_and_run.dbt.context import contexts, launched
 from warm_and_run.dbt.diagnosis import Diagnosis, at_login, diagnose, hook_doubt, never
 from warm_and_run.dbt.repeatable import doubtful_hook
 from warm_and_run.dbt.transcript import LogMark, Transcript
@@ -185,9 +185,13 @@ class DbtBuild(Build):
 
 def _places(invocation: Invocation) -> tuple[list[Path], list[Path]]:
     """Where dbt may put its artifacts, and its log. Nowhere that we know, if the project is unreadable."""
-    folders, logs = {}, {}
+    possible = []
     with suppress(Unmanageable):
-        for context in contexts(invocation):
-            with suppress(Unmanageable):
-                folders[context.target_dir()] = logs[context.log_path()] = True
+        possible = [launched(invocation)]  # worth trying even if .env is unreadable: the nonce will tell
+        possible = contexts(possible[0])
+    folders, logs = set(), set()
+    for context in possible:
+        with suppress(Unmanageable):
+            folders.add(context.target_dir())
+            logs.add(context.log_path())
     return list(folders), list(logs)

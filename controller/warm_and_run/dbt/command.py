@@ -59,7 +59,8 @@ class Invocation(NamedTuple):
     launcher: str  # "uv", "poetry" or ""
     launcher_options: tuple[Argument, ...]
     verb: str  # such as "build" or "docs generate"; "" if there is none
-    arguments: tuple[Argument, ...]  # all but the verb, from both sides of it
+    before: tuple[Argument, ...]  # what precedes the verb
+    after: tuple[Argument, ...]
 
     @property
     def needs_warehouse(self) -> bool:
@@ -70,19 +71,20 @@ class Invocation(NamedTuple):
         return self.verb in _WAREHOUSE_VERBS
 
     def has(self, name: str) -> bool:
-        return any(argument.name == name for argument in self.arguments)
+        return any(argument.name == name for argument in self.before + self.after)
 
     def option(self, name: str) -> str | None:
         """The value of an option, by its long name. As in dbt, the last one wins."""
-        return next((each.value for each in reversed(self.arguments) if each.name == name), None)
+        return next((each.value for each in reversed(self.before + self.after) if each.name == name), None)
 
     def launcher_values(self, name: str) -> list[str]:
         return [each.value for each in self.launcher_options if each.name == name and each.value]
 
     def rewritten(self, verb: str, without: Collection[str], adding: Sequence[str]) -> list[str]:
-        """The same command with other options. dbt takes every option after the verb."""
-        kept = [word for each in self.arguments if each.name not in without for word in each.words]
-        return [*self.program, verb, *kept, *adding]
+        """The same command with another verb and other options."""
+        arguments = (*self.before, Argument("", verb, (verb,)), *self.after)
+        kept = [word for each in arguments if each.name not in without for word in each.words]
+        return [*self.program, *kept, *adding]
 
 
 def recognise(argv: Sequence[str]) -> Invocation | None:
@@ -109,10 +111,12 @@ def recognise(argv: Sequence[str]) -> Invocation | None:
     del rest[:length]
     program = tuple(argv[: len(argv) - len(rest)])
     arguments = list(_arguments(rest))
+    at = next((index for index, each in enumerate(arguments) if not each.name), len(arguments))
     verb = _take_word(arguments)
     if verb in _GROUPS:
         verb = f"{verb} {_take_word(arguments)}"
-    return Invocation(tuple(argv), program, launcher, tuple(options), verb, tuple(arguments))
+    before, after = tuple(arguments[:at]), tuple(arguments[at:])
+    return Invocation(tuple(argv), program, launcher, tuple(options), verb, before, after)
 
 
 def _uv_options(rest: list[str]) -> Iterator[Argument]:

@@ -78,8 +78,8 @@ class Context:
         return self.project_dir() / str(self.project_file().get("log-path") or "logs") / "dbt.log"
 
 
-def contexts(invocation: Invocation) -> list[Context]:
-    """One context; or two, without and with `.env`, if we cannot tell whether this dbt loads it."""
+def launched(invocation: Invocation) -> Context:
+    """As dbt's process starts, before it loads any `.env`."""
     try:
         cwd = Path.cwd()
     except OSError:
@@ -89,11 +89,16 @@ def contexts(invocation: Invocation) -> list[Context]:
         moves = [environ.get("UV_WORKING_DIR", ""), *invocation.launcher_values("--directory")]
         cwd = Path(os.path.realpath(cwd / moves[-1]))
         environ = _uv_variables(invocation, cwd) | environ
-    plain = Context(invocation, cwd, environ, core_version(invocation, cwd))
-    dotenv = _nearest(cwd, ".env")
-    if not dotenv or (plain.version and plain.version < _FIRST_WITH_DOTENV):
+    return Context(invocation, cwd, environ, core_version(invocation, cwd))
+
+
+def contexts(plain: Context) -> list[Context]:
+    """One context; or two, without and with `.env`, if we cannot tell whether this dbt loads it."""
+    dotenv = _nearest(plain.cwd, ".env")
+    disabled = plain.environ.get("PYTHON_DOTENV_DISABLED", "").lower() in ("1", "true", "t", "yes", "y")
+    if not dotenv or disabled or (plain.version and plain.version < _FIRST_WITH_DOTENV):
         return [plain]
-    loaded = replace(plain, environ=_read_dotenv(dotenv) | environ)
+    loaded = replace(plain, environ=_read_dotenv(dotenv) | dict(plain.environ))
     return [loaded] if plain.version else [plain, loaded]
 
 

@@ -81,7 +81,7 @@ def _skipped_in_error(result: Result) -> bool:
 
 def _verdicts(result: Result, transcript: Callable[[], Transcript], rules: Sequence[Rule]) -> list[Verdict]:
     if result.has_batches:
-        errors = transcript().batch_errors(result.id)
+        errors = list(dict.fromkeys(transcript().batch_errors()))
     else:
         errors = [result.message] if result.status == "error" else []
     return [classify_message(error, rules) for error in errors] or [Verdict(None, "")]

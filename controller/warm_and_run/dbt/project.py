@@ -9,7 +9,7 @@ from typing import Any
 
 from warm_and_run.dbt.artifacts import MANIFEST, RESULTS, read_artifact, read_manifest
 from warm_and_run.dbt.command import Invocation
-from warm_and_run.dbt.context import Context, contexts
+from warm_and_run.dbt.context import Context, contexts, launched
 from warm_and_run.dbt.files import read_yaml
 from warm_and_run.dbt.template import Renderer, UnsetVariable
 from warm_and_run_engines import NAMES, engine_class
@@ -54,7 +54,7 @@ class Project:
 
 def discover(invocation: Invocation) -> Project:
     """Raises `Unmanageable` for anything unreadable, and rather than guess between two targets."""
-    possible = contexts(invocation)
+    possible = contexts(launched(invocation))
     secrets = frozenset().union(*(context.secrets() for context in possible))
     try:
         return replace(_agreed(possible), secrets=secrets)

@@ -50,7 +50,9 @@ def prepare(invocation: Invocation, results: Results, also: Collection[str], fol
     deferred = results.args.get("defer_state") or results.args.get("state")
     state = ["--state", str(folder), *(["--defer-state", str(deferred)] if deferred else [])]
     if _needs_dbt_retry(invocation, results):
-        args = results.args
+        # These can hold secrets, and the command line has them already.
+        private = ("invocation_command", "vars") if invocation.has("--vars") else ("invocation_command",)
+        args = {key: value for key, value in results.args.items() if key not in private}
         argv = invocation.rewritten("retry", (*_NOT_FOR_RETRY, *_STATE), state)
     else:
         args = {}

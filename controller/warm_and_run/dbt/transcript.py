@@ -13,7 +13,8 @@ LONGEST_LOG = 8 * MIB
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _STAMP = re.compile(r"\d\d:\d\d:\d\d(?:  |\.\d+ \[\w+ *\] \[(?P<thread>[^\]]*)\]: ?)")
 _FATAL = "Encountered an error:"
-_BATCH_ERROR = re.compile(r"Unhandled error while executing (\S+)\nException on worker thread\. ")
+_BATCH_ERROR = re.compile(r"Unhandled error while executing.*\nException on worker thread\. ")
+_BATCH_FAILED = re.compile(r"Batch \d+ of \d+ ERROR ")
 _WORK = re.compile(r"\d+ of \d+ (START|OK|ERROR|PASS|FAIL|WARN)|Began running node|Finished running \S")
 _BEGAN = "Began running node "
 _NO_SESSION = re.compile(r"\w+ adapter: .*\bmethod=OpenSession\b", re.DOTALL)
@@ -45,10 +46,11 @@ class Transcript:
         errors = [each.removeprefix(_FATAL) for each in self.messages if each.startswith(_FATAL)]
         return errors[-1].lstrip("\n") if errors else None
 
-    def batch_errors(self, node_id: str) -> list[str]:
-        """Why a microbatch model's batches failed, which its result leaves out."""
-        found = filter(None, map(_BATCH_ERROR.match, self.messages))
-        return [each.string[each.end() :] for each in found if each[1] == node_id]
+    def batch_errors(self) -> list[str]:
+        """Why microbatch models' batches failed, which the results leave out. These do not name the model."""
+        errors = [each.string[each.end() :] for each in map(_BATCH_ERROR.match, self.messages) if each]
+        unexplained = sum(bool(_BATCH_FAILED.match(each)) for each in self.messages) - len(errors)
+        return errors + [""] * unexplained
 
     def failed_logins(self) -> set[str]:
         """The nodes for which the adapter reported a failed login, and no statement ever finished."""
