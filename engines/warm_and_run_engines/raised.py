@@ -34,9 +34,10 @@ def type_name(error: BaseException) -> str:
 
 def message(error: BaseException) -> str:
     try:
-        return str(error)[:MAX_TEXT]
+        text = str(error)
     except Exception:  # a broken __str__ must not replace the error that the user is owed
         return ""
+    return text if len(text) <= MAX_TEXT else f"{text[: MAX_TEXT - 200]}\n{text[-199:]}"
 
 
 def is_from(error: BaseException, packages: tuple[str, ...]) -> bool:

@@ -26,6 +26,7 @@ class Rule:
     """A named sign of a transient failure, in an exception, in a command's output, or in both.
 
     A failure is its text and its *trail*: the traceback's frames, or what else shows where it happened.
+    Only a rule that proves that no session was opened has "connect" in its name; dbt's resume relies on it.
     """
 
     name: str

@@ -21,7 +21,9 @@ _ERROR = (
 _NODE = r"\s*(?:Failure|\w+ Error) in |on-run-(?:start|end) failed"
 _FAILED_NODE = r"\d+ of \d+ (?:ERROR|FAIL|PARTIALLY) "
 _TOTALS = r"Done\. PASS=\d+ WARN=\d+ ERROR=(\d{1,9}) "
-_BOOKKEEPING = r"\s*(?:compiled code at |Finished running |Flushing usage events|Command `dbt)"
+_BOOKKEEPING = (
+    r"\s*(?:compiled code at |Finished running |Flushing usage events|Command `dbt|Unable to do partial)"
+)
 _WARNING_GOES_ON = r"- |Summary of encountered|To see all deprecation|`--|need to run with|encountered\.$"
 
 
@@ -39,7 +41,7 @@ class DbtLog:
     def __init__(self) -> None:
         self._adapter = "unknown"
         self._login = ""
-        self._started = self._summing_up = False
+        self._running = self._started = self._summing_up = False
         self._failed = self._explained = self._unexplained_before = 0
 
     @property
@@ -61,12 +63,17 @@ class DbtLog:
         # A failed login is logged apart from its node, so it tells only while no node has started.
         return unwrap(joined(lines[at:end]), self._adapter, "" if self._started else self._login), end
 
+    def is_chatter(self, line: Line) -> bool:
+        """dbt's errors have known forms, so its other events are harmless whatever words they use."""
+        return self._running and line.dbt and line.level != "error"
+
     def skip(self, lines: Sequence[Line], at: int) -> int | None:
         """The index after the event at `at`, if that event is only dbt's bookkeeping."""
         text = lines[at].text
         if text.startswith("Running with dbt="):
             self._unexplained_before, self._failed, self._explained = self.unexplained, 0, 0
             self._started, self._summing_up, self._login = False, False, ""
+            self._running = True
             return None
         if adapter := regex(r"Registered adapter: (\w+)").match(text):
             self._adapter = adapter[1]

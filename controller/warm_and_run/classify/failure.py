@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 
 from warm_and_run_engines.rule import regex
 
+MAX_CHAIN = 50  # exceptions
+
 # Exceptions that these packages catch and replace are stages of one failure, not failures of their own.
 _PLUMBING = r'File "[^"]*-packages/(?:snowflake|databricks|google|urllib3|requests|thrift)/|File "[^"]*/http/'
 

@@ -14,10 +14,11 @@ _TIME = r"(?:\d{4}[-/]\d\d[-/]\d\d[T ,]{1,2})?\d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z|[+-
 _PREFIX = (
     r"(?P<dbt>\d\d:\d\d:\d\d(?:  | ?$)|[\d:.]{15} \[(?P<dbt_level>[a-z]+) ?\] \[[^\]]{1,40}\]: )"
     rf"|(?:\[{_TIME}\]|{_TIME}|\d\d?:\d\d[AP]M)(?: [-|](?= ))?(?: |$)"
-    r"|(?P<relay>\{(?:subprocess|logging_mixin|pod_manager|process_utils)\.py:\d+\} [A-Z]+ -(?: |$))"
+    r"|(?P<relay>\{(?:subprocess|bash|logging_mixin|pod_manager|process_utils)\.py:\d+\} [A-Z]+ -(?: |$))"
     r"|\{[\w.]{1,60}:\d+\} "
     rf"|(?:[\w.]{{1,80}} - )?(?:\[(?P<boxed>(?i:{_LEVELS})) ?\]:?|(?P<level>{_LEVELS})"
-    r"(?::[a-z_][\w.]{0,80}:(?!\s)|:| +[-|](?= )|(?= |$)))(?: |$)?"
+    r"(?::[a-z_][\w.]{0,80}:(?!\s)|:| +-(?= )|(?= |$)(?! +\|)"
+    r"| +\| (?:[\w.]+:[\w<>]+:\d+|(?:Flow|Task) run '[^']{1,100}') -))(?: |$)?"
     r"|##\[(?P<hashed>error|warning)\]|::(?P<colons>error|warning)(?: [^:]{0,200})?::"
     r"|[a-z][\w.-]{0,60}[-_]\d+ +\|(?: |$)|\[[a-z][a-z0-9_./-]{0,60}\](?: |$)"
 )

@@ -18,7 +18,7 @@ def read_message(lines: Sequence[Line], at: int) -> tuple[str, int]:
     """The message that begins at `at`, and the index of the line after it."""
     end = at + 1
     fenced = lines[at].text.count("```") == 1  # the Databricks SDK's log of a request
-    while end < len(lines) and not lines[end].dbt:
+    while end < len(lines) and not lines[end].dbt and lines[end].level != "error":
         text = lines[end].text
         if fenced and end - at < 200:
             fenced = "```" not in text

@@ -8,7 +8,7 @@ from warm_and_run.classify.dbt_log import DbtLog, unwrap
 from warm_and_run.classify.failure import Failure
 from warm_and_run.classify.lines import Line, read_lines
 from warm_and_run.classify.messages import joined, read_message
-from warm_and_run.classify.remarks import Remark, remark_of
+from warm_and_run.classify.remarks import RECOVERING, Remark, remark_of
 from warm_and_run.classify.verdict import SPENT, Verdict, decide, spent, unlisted
 from warm_and_run_engines.rule import Rule, regex
 
@@ -43,11 +43,12 @@ def classify_output(output: str, returncode: int | None, rules: Sequence[Rule]) 
 def classify_message(text: str, rules: Sequence[Rule]) -> Verdict:
     """Judge the text of one failure, such as the message of one of dbt's results."""
     lines = read_lines(text[:MAX_OUTPUT])
-    if SPENT.search(text[-200:]):
-        return spent(text[-200:])
-    if tracebacks.begins_traceback(lines[0] if lines else Line("")):
-        return classify_output(text, None, rules)
     failure = unwrap(joined(lines))
+    at = next((at for at, line in enumerate(lines) if line.text.startswith("Traceback (")), None)
+    if at is not None:  # dbt follows an error that it did not expect with the traceback
+        raised, end = tracebacks.read_traceback(lines, at)
+        if end == len(lines) and (at == 0 or unwrap(joined(lines[:at])).text in raised.text):
+            failure = raised
     return decide([failure] if failure.text else [], rules)
 
 
@@ -61,7 +62,7 @@ class _Scan:
         self.failures: list[Failure] = []
         self.fresh = False  # nothing but noise has followed the last failure
         self.went_on = ""  # the first line of other work after the last failure
-        self.spent = ""  # an inner wrapper's last word, if nothing has followed it
+        self.spent = ""  # an inner wrapper's word that its own retries ran out
         self.recovered = ""
         self.claimed = 0  # how many failures make has reported
         self.make_depth = -1
@@ -90,6 +91,8 @@ class _Scan:
             self._inner_wrapper(line.text)
         elif tracebacks.begins_traceback(line):
             return self._traceback(at)
+        elif tracebacks.is_joint(line) and self.fresh:
+            return self._traceback(at, first=self.failures.pop())
         elif tracebacks.begins_pytest_report(line):
             failures, end = tracebacks.read_pytest_report(lines, at)
             for failure in failures:
@@ -109,31 +112,37 @@ class _Scan:
         return at + 1
 
     def _add(self, failure: Failure) -> None:
-        self.failures.append(failure)
-        self.fresh, self.went_on, self.spent = True, "", ""
-        self.make_depth = -1
-        if SPENT.search(failure.headline[-80:]):
-            self.spent = failure.headline
+        if not tracebacks.is_group(failure):  # its members follow
+            self.failures.append(failure)
+            self.fresh, self.went_on, self.make_depth = True, "", -1
+
+    def _recover(self, sign: str) -> None:
+        if self.fresh:
+            self.recovered = self.failures.pop().headline
+        self.fresh, self.went_on = False, self.went_on or sign
 
     def _inner_wrapper(self, text: str) -> None:
         said = text.removeprefix(_OURS).strip()
         if SPENT.search(said):
-            self._add(Failure(text))  # it still stands beside any later failure
             self.spent = text
         elif said.startswith("error:"):
             self._add(Failure(text, exit_code=125))
+        elif regex(r"\bretry \d+/\d+").search(said):
+            self._recover(text)
 
-    def _traceback(self, at: int) -> int:
-        failure, end = tracebacks.read_traceback(self.lines, at)
-        before = self.lines[max(at - 1, 0)]
+    def _traceback(self, at: int, first: Failure | None = None) -> int:
+        self.fresh = self.fresh and first is None
+        failure, end = tracebacks.read_traceback(self.lines, at, first)
+        before = self.lines[at - 1] if at else Line("")
         if self.fresh and self._is_caption(self.failures[-1], failure, before):
             self.failures.pop()
+            self.fresh = False
         if ended := exits.reported_exit(failure.headline):
             self._exited(ended, failure.headline)
-        elif at and before.level == "warning" and remark_of(before) is Remark.RECOVERY:
-            self.recovered, self.fresh = failure.headline, False
-        elif not tracebacks.is_group(failure):
+        else:
             self._add(failure)
+            if before.level == "warning" and remark_of(before) is Remark.RECOVERY:
+                self._recover(before.text)
         return end
 
     @staticmethod
@@ -144,7 +153,7 @@ class _Scan:
         if logged.repeats(raised):
             return True
         adjacent = before.level == "error" and before.text.strip() == logged.text
-        return adjacent and ": " not in logged.text and not regex(wording.BLAMING).search(logged.text)
+        return adjacent and wording.only_announces(logged.text)
 
     def _crash(self, at: int) -> int:
         end = at + 1
@@ -171,23 +180,22 @@ class _Scan:
 
     def _remark(self, at: int) -> int:
         line = self.lines[at]
-        remark = remark_of(line)
-        if remark in (Remark.OTHER, Remark.NOISE) and self._is_quiet_error(at):
-            remark = Remark.FAILURE
-        if remark is Remark.FAILURE:
+        remark = Remark.OTHER if self.dbt.is_chatter(line) else remark_of(line)
+        if remark is Remark.FAILURE or (remark is Remark.OTHER and self._is_quiet_error(at)):
             text, end = read_message(self.lines, at)
             self._add(Failure(text))
             return end
-        if remark is Remark.RECOVERY and self.fresh:
-            self.recovered = self.failures.pop().headline
-            self.went_on, self.fresh = line.text, False
-        elif remark is not Remark.NOISE:
-            self.went_on, self.fresh, self.spent = self.went_on or line.text, False, ""
+        if remark is Remark.RECOVERY:
+            self._recover(line.text)
+        elif remark is Remark.OTHER:
+            self.fresh, self.went_on = False, self.went_on or line.text
         return at + 1
 
     def _is_quiet_error(self, at: int) -> bool:
         """Many listed errors, such as "290503: HTTP 503: Service Unavailable", have no word for failing."""
         line = self.lines[at]
-        if at < len(self.lines) - QUIET_ERRORS or line.level or regex(wording.QUOTING).match(line.text):
+        if at < len(self.lines) - QUIET_ERRORS or line.level or line.dbt:
+            return False
+        if regex(wording.QUOTING).match(line.text) or regex(RECOVERING).search(line.text):
             return False
         return decide([Failure(read_message(self.lines, at)[0])], self.rules).rule is not None

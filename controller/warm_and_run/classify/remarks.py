@@ -8,17 +8,19 @@ from warm_and_run_engines.rule import regex
 
 MAX_READ = 400  # characters
 
-_RECOVERING = (
+RECOVERING = (
     r"(?i)\b(?:(?<!not )(?<!after )retrying(?! (?:may|the job))|will retry|trying again|retry(?:ing)? in \d"
-    r"|retry \d+ ?(?:/|of)|recovered|falling back|ignor(?:ed|ing)\b|continuing)"
+    r"|retry \d+ ?(?:/|of)|recovered|falling back)|\(ignored\)$"
 )
+# A line that names the error that it will retry excuses no other.
+_OWN_CAUSE = r"(?i)^(?!g?make\b).*(?:: (?!retry|will retry|trying)\S.{10}|\b[45]\d\d\b)"
 _WARNING = r"(?i)\s*warn(?:ing)?\b|\S{1,300}:\d+: \w*Warning: |\s+warnings?\.warn\("
 # Errors with none of the usual words: a class, a vendor's code, an error class, a shell's note of a signal.
 _ERROR_SHAPE = (
     r"\s*(?:(?:\w+\.)*\w*(?:Error|Exception|Interrupt)\b(?::|$)|(?:\w+\.)+(?:errors?|exceptions?|exc)\.\w"
     r"|\d{6}(?: \(\w{5}\))?: |\[[A-Z_.]{6,80}\] |[A-Z]+(?:_[A-Z]+)+: |(?:ORA|SQL\*Loader)-\d+: "
     r"|[45]\d\d (?:[A-Z]{3,6} http|[A-Z][a-z]+ [A-Za-z]+[: ])"
-    r"|g?make(?:\[\d+\])?: \*\*\* |Bus error|Segmentation fault|Quota exceeded|Resources exceeded"
+    r"|(?i:[\w ]{0,60}(?:failed|error|fatal)): |g?make(?:\[\d+\])?: \*\*\* |Quota exceeded|Resources exceeded"
     r"|(?:Job e|E)xceeded rate limits|Got \d+ results?, configured to fail|PARTIAL SUCCESS)"
 )
 _NO_FAILURES = r"(?i)\b(?:0|no|without|zero) (?:errors?|failures?|failed)\b|\b(?:errors?|fail\w*)[=:] ?0\b"
@@ -40,7 +42,7 @@ _NOISE = (
 
 class Remark(Enum):
     FAILURE = auto()
-    RECOVERY = auto()  # the failure before it, or in it, is being got over
+    RECOVERY = auto()  # the failure before it is being got over
     NOISE = auto()  # it may follow the last error without meaning that the work went on
     OTHER = auto()
 
@@ -49,12 +51,12 @@ def remark_of(line: Line) -> Remark:
     text = line.text[:MAX_READ]
     if regex(_NOISE).match(text) and line.level != "error" and ": " not in text.partition(": ")[2]:
         return Remark.NOISE
-    if line.level != "error" and regex(QUOTING).match(text):
+    if line.level != "error" and regex(QUOTING).match(text) and not regex(_ERROR_SHAPE).match(text):
         return Remark.OTHER
     if regex(_ECHO).match(text) and not regex(BLAMING).search(text):
         return Remark.NOISE
-    if regex(_RECOVERING).search(text):
-        return Remark.RECOVERY
+    if regex(RECOVERING).search(text):
+        return Remark.OTHER if regex(_OWN_CAUSE).search(text) else Remark.RECOVERY
     if line.level == "warning" or regex(_WARNING).match(text):
         return Remark.NOISE
     if line.level:

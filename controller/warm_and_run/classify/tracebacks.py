@@ -3,12 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from warm_and_run.classify.failure import Failure
+from warm_and_run.classify.failure import MAX_CHAIN, Failure
 from warm_and_run.classify.lines import Line
 from warm_and_run.classify.messages import joined, read_message
 from warm_and_run_engines.rule import regex
-
-MAX_CHAIN = 50  # exceptions
 
 _CAUSE = "The above exception was the direct cause of the following exception:"
 _CONTEXT = "During handling of the above exception, another exception occurred:"
@@ -50,9 +48,12 @@ def is_group(failure: Failure) -> bool:
     return bool(regex(_GROUP).match(failure.headline))
 
 
-def read_traceback(lines: Sequence[Line], at: int) -> tuple[Failure, int]:
-    """The last exception of the chain that begins at `at`, and the index of the line after it."""
-    failure, at = _read_exception(lines, at)
+def read_traceback(lines: Sequence[Line], at: int, first: Failure | None = None) -> tuple[Failure, int]:
+    """The last exception of the chain that begins at `at`, and the index of the line after it.
+
+    An exception that was never raised prints with no header. It is given as `first`, with `at` after it.
+    """
+    failure, at = (first, at) if first else _read_exception(lines, at)
     for _ in range(MAX_CHAIN):
         if at >= len(lines) or not is_joint(lines[at]):
             break
@@ -61,6 +62,8 @@ def read_traceback(lines: Sequence[Line], at: int) -> tuple[Failure, int]:
             following += 1
         later, end = _read_exception(lines, following)
         failure, at = _chain(failure, lines[at].text.strip(), later), end
+    else:
+        failure = Failure(f"a chain of more than {MAX_CHAIN} exceptions")
     return failure, at
 
 

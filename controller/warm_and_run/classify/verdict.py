@@ -34,6 +34,8 @@ def spent(evidence: str) -> Verdict:
 def decide(failures: Sequence[Failure], rules: Sequence[Rule]) -> Verdict:
     """Listed only if every failure is. The last one ended the work."""
     distinct = list(dict.fromkeys(reversed(failures)))
+    if labelled := next(filter(None, map(_spent, distinct)), None):
+        return spent(labelled.text[-MAX_EVIDENCE:])
     if len(distinct) > MAX_FAILURES:
         return unlisted(f"there are more than {MAX_FAILURES} different failures", distinct[0].headline)
     riskiest_first = sorted(rules, key=lambda rule: -_RISK[rule.outcome])
@@ -53,6 +55,13 @@ def decide(failures: Sequence[Failure], rules: Sequence[Rule]) -> Verdict:
     return Verdict(rule, f"{rule.name} matches: {rule.summary}", _shorten(part.headline))
 
 
+def _spent(failure: Failure | None) -> Failure | None:
+    """The link of a chain whose text ends in the label of spent retries, if there is one."""
+    while failure and not regex(rf"{SPENT.pattern}\W{{0,2}}(?:\n|$)").search(failure.text):
+        failure = failure.cause
+    return failure
+
+
 def _parts(failure: Failure, rules: Sequence[Rule]) -> Iterator[tuple[Rule | None, Failure]]:
     """The rule for a failure or for what it wraps, and then for each failure that it interrupted."""
     link, trail = failure, failure.trail
@@ -62,6 +71,9 @@ def _parts(failure: Failure, rules: Sequence[Rule]) -> Iterator[tuple[Rule | Non
         trail += link.trail
         interrupted.append(link.during)
     yield (rule, link) if rule else (None, failure)
+
+    if rule and (also := wording.further_error(link.text)):
+        yield from _parts(Failure(also, trail), rules)
 
     while link.cause:
         link = link.cause

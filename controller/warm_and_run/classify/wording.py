@@ -9,14 +9,15 @@ MAX_SEARCHED = 600  # characters of a message that a user's pattern sees
 FAILING = (
     r"(?i)(?<![\w./-])(?:errors?|fail(?:s|ed|ure|ures|ing)?|fatal|exception|panic|abort(?:ed|ing)?|killed"
     r"|could not|couldn't|cannot|can't|unable to|giving up|gave up|denied|refused|not found|no such"
-    r"|does not exist|timed out|out of memory|terminated|interrupted)(?![\w/-]|\.\w)"
+    r"|does not exist|timed out|out of memory|terminated|interrupted|segmentation fault)(?![\w/-]|\.\w)"
 )
 # What follows such words is a value, or the detail of an error that no wait will mend.
 BLAMING = (
     r"(?i)\b(?:invalid|bad|values?|rows?|records?|columns?|fields?|keys?|literal|string|input|pars(?:e|er|ing)"
     r"|syntax|compilation|cast|conver\w+|decode|constraint|catalog|binder|assert\w*|(?:un)?expected|got|found"
     r"|denied|permissions?|privileges?|tests?|checks?|validat\w+|mismatch|notes?|comments?|messages?|status"
-    r"|description|previous|last_error|error_\w+|line \d+|postgres\w*|mysql|duckdb|sqlite\w*|memory)\b"
+    r"|description|previous|last_error|error_\w+|line \d+|postgres\w*|mysql|duckdb|sqlite\w*|memory"
+    r"|exists?|no such|missing|quota|password|unauthori[sz]ed|forbidden|killed)\b"
 )
 # Bugs, bad data, local drivers, and the ways that a program is told to stop.
 _NEVER_TRANSIENT = (
@@ -28,13 +29,17 @@ _CLASS = r"(?:\w+\.)*[A-Z]\w*[a-z]\w*"
 _STOPPED = r"(?:\w+\.)*(?:KeyboardInterrupt|SystemExit|CancelledError|GeneratorExit|MemoryError)\b"
 
 # A line of SQL or a row of data, whatever words it holds.
+_SQL = r"select|insert|update|delete|merge|create|with|where|values|and|or|when|case|from|union|call|set"
 QUOTING = (
-    r"\s*(?:(?i:select|insert into|update \S+ set|delete from|merge into|create|with \w+ as|where|values"
-    r"|and|or|when|case|from|union|call|set)[\s(]|--|/\*|[|│+#,'\"]|\{|\[[\[{('\"]|\(\d|\d+[,|\t]|LINE \d+:"
-    r"|[^|\t]{0,200}(?: \| |\t))"
+    rf"\s*(?:(?:{_SQL}|{_SQL.upper()})(?:[\s(]|$)|--|/\*|[|│+#,'\"{{]|\[[\[{{('\"]|\(\d|\d+[,|\t]|LINE \d+:)"
+    r"|[^|\t]{0,200}(?: \| |\t)"
 )
 # A driver's copy of the statement starts here.
 _ECHO = r"\n\s*(?:== SQL|LINE \d+:|\[SQL: |\[parameters: |-----Query Job SQL|Row Values:|DETAIL: )"
+_FURTHER = (
+    r"\n((?:Access Denied|Not found|Syntax error|Query error|Quota exceeded|Resources exceeded|Invalid"
+    r"|Error while reading|Compilation Error)\b[^\n]*)"
+)
 _BEFORE_VALUE = r"(?i)\b(?:value|values|row|record|literal|string|input|got|expected)\b[^:\n]{0,40}:"
 
 
@@ -56,6 +61,17 @@ def _only_introduces(lead: str) -> bool:
     if regex(BLAMING).search(lead) or regex(r"[{|\t]|\[[A-Z_.]{4}|^\d{6}\b").search(lead) or _in_quotes(lead):
         return False
     return bool(regex(r"[A-Za-z./][\w./-]*").fullmatch(lead) or regex(FAILING).search(lead))
+
+
+def only_announces(text: str) -> bool:
+    """Whether `text` says that something failed, but not why."""
+    return ": " not in text and bool(regex(FAILING).search(text)) and not regex(BLAMING).search(text)
+
+
+def further_error(text: str) -> str:
+    """BigQuery lists a job's errors one to a line, so a transient first line can hide a permanent one."""
+    found = regex(_FURTHER).search(regex(_ECHO).split(text, maxsplit=1)[0])
+    return found[1] if found else ""
 
 
 def may_wrap(text: str) -> bool:

@@ -97,10 +97,10 @@ RULES: tuple[Rule, ...] = _SDK.rules(
         unless=_PERMANENT,
     ),
     Rule(
-        "bigquery-connect",
+        "bigquery-unreachable",
         "bigquery",
         Outcome.REFUSED,
-        "BigQuery could not be reached",
+        "a request could not be sent",
         _OBSERVED,
         pattern=_NOT_SENT,
         needs=(_OURS,),

@@ -52,15 +52,23 @@ RULES: tuple[Rule, ...] = _SDK.rules(
         "snowflake-connect",
         "snowflake",
         Outcome.REFUSED,
-        "Snowflake could not be reached, or could not serve the login",
+        "the login met a 5xx, a 429 or no reply; never a rejected login",
         _OBSERVED,
         pattern=(
             rf"{_code('250001|540001')}(?:Could not connect to Snowflake backend"
             r"|Failed to connect to DB\. Service is unavailable"
             rf"|Failed to login: HTTP request failed {_LOGIN}{GAP}"
             rf"(?:last status (?:{_STATUSES})\b|{NOT_SENT}|{CUT_OFF}))"
-            rf"|{_transport(NOT_SENT)}"
         ),
+        unless=MISCONFIGURED,
+    ),
+    Rule(
+        "snowflake-unreachable",
+        "snowflake",
+        Outcome.REFUSED,
+        "a request in an open session could not be sent",
+        _OBSERVED,
+        pattern=_transport(NOT_SENT),
         unless=MISCONFIGURED,
     ),
     Rule(
