@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from warm_and_run.classify.failure import Failure
 from warm_and_run.classify.lines import Line
 from warm_and_run.classify.messages import joined, read_message
+from warm_and_run.classify.remarks import Remark, remark_of
+from warm_and_run.classify.tracebacks import begins_traceback
 from warm_and_run_engines.rule import regex
 
 # What dbt puts around an adapter's text. A compilation error is the project's own, so it is not here.
@@ -24,7 +26,7 @@ _TOTALS = r"Done\. PASS=\d+ WARN=\d+ ERROR=(\d{1,9}) "
 _BOOKKEEPING = (
     r"\s*(?:compiled code at |Finished running |Flushing usage events|Command `dbt|Unable to do partial)"
 )
-_WARNING_GOES_ON = r"- |Summary of encountered|To see all deprecation|`--|need to run with|encountered\.$"
+_LONGEST_WARNING = 30  # lines
 
 
 def unwrap(text: str, adapter: str = "unknown", trail: str = "") -> Failure:
@@ -84,7 +86,7 @@ class DbtLog:
             self._failed, self._summing_up = max(self._failed, int(totals[1])), False
         elif regex(r"Completed with \d+ error").match(text):
             self._summing_up = True
-        elif regex(r"\w+ adapter: ").match(text):
+        elif regex(r"[\w-]+ adapter: ").match(text):
             said, end = read_message(lines, at)
             self._login = "method=OpenSession" if "method=OpenSession" in said else self._login
             return end
@@ -96,8 +98,17 @@ class DbtLog:
 
 
 def _end_of_warning(lines: Sequence[Line], at: int) -> int:
-    """dbt wraps its warnings with no indentation, so one runs on while its lines sound harmless."""
-    end = at + 1
-    while end < len(lines) and not lines[end].dbt and regex(_WARNING_GOES_ON).match(lines[end].text):
-        end += 1
-    return end
+    """dbt wraps its warnings with no indentation, so one ends at its next event, or at any failure."""
+    following = range(at + 1, min(at + _LONGEST_WARNING, len(lines)))
+    for end in following:
+        line = lines[end]
+        if line.dbt or begins_traceback(line) or line.text.startswith(("warm-and-run:", "make")):
+            return end
+        if remark_of(line) is Remark.FAILURE and not _more_events(lines[end : following.stop]):
+            return end
+    return following.stop
+
+
+def _more_events(lines: Sequence[Line]) -> bool:
+    event = next((line for line in lines if line.dbt), None)
+    return event is not None and not event.text.startswith("Running with dbt=")

@@ -22,6 +22,10 @@ _PREFIX = (
     r"|##\[(?P<hashed>error|warning)\]|::(?P<colons>error|warning)(?: [^:]{0,200})?::"
     r"|[a-z][\w.-]{0,60}[-_]\d+ +\|(?: |$)|\[[a-z][a-z0-9_./-]{0,60}\](?: |$)"
 )
+# The drivers log each try that fails, and then recover or raise.
+_DRIVERS_OWN = (
+    r"\b(?:databricks\.s(?:ql|dk)|snowflake\.connector|urllib3)(?:\.[a-z_]+)*(?::| - )|ThriftBackend\."
+)
 _QUIET = {"debug", "dbg", "info", "inf", "notice"}
 _WARNING = {"warning", "warn", "wrn"}
 
@@ -70,6 +74,8 @@ def _without_prefixes(raw: str) -> Line:
             level = "quiet"
         elif named := prefix["level"] or prefix["boxed"] or prefix["hashed"] or prefix["colons"]:
             level = _level(named)
+    if level == "error" and regex(_DRIVERS_OWN).search(raw, 0, at + 40):
+        level = "warning"
     return Line(raw[at:], level, dbt)
 
 

@@ -2,19 +2,20 @@
 
 import signal
 from collections.abc import Sequence
+from itertools import islice
 
 from warm_and_run.classify import exits, tracebacks, wording
 from warm_and_run.classify.dbt_log import DbtLog, unwrap
 from warm_and_run.classify.failure import Failure
 from warm_and_run.classify.lines import Line, read_lines
 from warm_and_run.classify.messages import joined, read_message
-from warm_and_run.classify.remarks import RECOVERING, Remark, remark_of
-from warm_and_run.classify.verdict import SPENT, Verdict, decide, spent, unlisted
+from warm_and_run.classify.remarks import RECOVERING, Remark, remark_of, sounds_like_failure
+from warm_and_run.classify.verdict import MAX_FAILURES, SPENT, Verdict, decide, spent, unlisted
 from warm_and_run_engines.rule import Rule, regex
 
 MAX_OUTPUT = 512 * 1024  # characters
 MAX_LINES = 20_000
-QUIET_ERRORS = 40  # how many of the last lines are tried as errors although no word in them says so
+QUIET_ERRORS = 20  # how many of the last lines are tried as errors although no word in them says so
 
 _OURS = "warm-and-run:"
 _GO_CRASH = r"panic: |panic occurred! |fatal error: |SIG[A-Z]+: |Fatal Python error: "
@@ -35,8 +36,10 @@ def classify_output(output: str, returncode: int | None, rules: Sequence[Rule]) 
         return unlisted(f"exit {returncode} is an inner warm-and-run's own")
     if len(lines) > MAX_LINES:
         # So many lines are rows of data. Only those that could be a failure still matter.
-        early = dict.fromkeys(lines[:-MAX_LINES])
-        lines = [n for n in early if n.level or regex(wording.FAILING).search(n.text)] + lines[-MAX_LINES:]
+        early = list(islice(filter(sounds_like_failure, dict.fromkeys(lines[:-MAX_LINES])), MAX_FAILURES))
+        if len(early) == MAX_FAILURES:
+            return unlisted("too many lines sound like failures to judge them all", early[0].text)
+        lines = early + lines[-MAX_LINES:]
     return _Scan(tracebacks.flatten_groups(lines), rules).verdict(returncode)
 
 

@@ -59,8 +59,13 @@ def remark_of(line: Line) -> Remark:
         return Remark.OTHER if regex(_OWN_CAUSE).search(text) else Remark.RECOVERY
     if line.level == "warning" or regex(_WARNING).match(text):
         return Remark.NOISE
+    return Remark.FAILURE if sounds_like_failure(line) else Remark.OTHER
+
+
+def sounds_like_failure(line: Line) -> bool:
     if line.level:
-        return Remark.FAILURE if line.level == "error" else Remark.OTHER
-    if regex(_ERROR_SHAPE).match(text) or regex(FAILING).search(regex(_NO_FAILURES).sub("", text)):
-        return Remark.FAILURE
-    return Remark.OTHER
+        return line.level == "error"
+    text = line.text[:MAX_READ]
+    if regex(_ERROR_SHAPE).match(text):
+        return True
+    return bool(regex(FAILING).search(text) and regex(FAILING).search(regex(_NO_FAILURES).sub("", text)))

@@ -7,7 +7,7 @@ from warm_and_run_engines.rule import regex
 MAX_SEARCHED = 600  # characters of a message that a user's pattern sees
 
 FAILING = (
-    r"(?i)(?<![\w./-])(?:errors?|fail(?:s|ed|ure|ures|ing)?|fatal|exception|panic|abort(?:ed|ing)?|killed"
+    r"(?i)(?<![\w./=-])(?:errors?|fail(?:s|ed|ure|ures|ing)?|fatal|exception|panic|abort(?:ed|ing)?|killed"
     r"|could not|couldn't|cannot|can't|unable to|giving up|gave up|denied|refused|not found|no such"
     r"|does not exist|timed out|out of memory|terminated|interrupted|segmentation fault)(?![\w/-]|\.\w)"
 )
@@ -26,6 +26,7 @@ _NEVER_TRANSIENT = (
     r"|^_?(?:psycopg|pymysql|MySQLdb|mysql|duckdb|sqlite3)\w*\."
 )
 _CLASS = r"(?:\w+\.)*[A-Z]\w*[a-z]\w*"
+_LEAD_IN = r"\(([\w.]+)\) |([^\n]{1,160}?)(?::\s+| - )(?:\.\.\.\s?)?"
 _STOPPED = r"(?:\w+\.)*(?:KeyboardInterrupt|SystemExit|CancelledError|GeneratorExit|MemoryError)\b"
 
 # A line of SQL or a row of data, whatever words it holds.
@@ -35,7 +36,7 @@ QUOTING = (
     r"|[^|\t]{0,200}(?: \| |\t)"
 )
 # A driver's copy of the statement starts here.
-_ECHO = r"\n\s*(?:== SQL|LINE \d+:|\[SQL: |\[parameters: |-----Query Job SQL|Row Values:|DETAIL: )"
+_ECHO = r"\n {0,40}(?:== SQL|LINE \d+:|\[SQL: |\[parameters: |-----Query Job SQL|Row Values:|DETAIL: )"
 _FURTHER = (
     r"\n((?:Access Denied|Not found|Syntax error|Query error|Quota exceeded|Resources exceeded|Invalid"
     r"|Error while reading|Compilation Error)\b[^\n]*)"
@@ -46,10 +47,8 @@ _BEFORE_VALUE = r"(?i)\b(?:value|values|row|record|literal|string|input|got|expe
 def starts(text: str) -> list[int]:
     """Offsets at which the error itself may begin: at 0, and after each lead-in such as "load failed: "."""
     found = [0]
-    while len(found) < 10 and (
-        lead := regex(r"([^\n]{1,160}?)(?::\s+| - )(?:\.\.\.\s?)?|\([\w.]+\) ").match(text, found[-1])
-    ):
-        if not _only_introduces(lead[1] or lead[0].strip("() ")):
+    while len(found) < 10 and (lead := regex(_LEAD_IN).match(text, found[-1])):
+        if not _only_introduces(lead[1] or lead[2]):
             break
         found.append(lead.end())
     return found

@@ -80,7 +80,8 @@ _ANOTHER_HOST = (
     r"host='(?![^']{0,200}databricks|127\.0\.0\.1|localhost)[^']{1,200}', port=\d+\): "
     r"Max retries exceeded with url: (?!/*(?:sql|api/\d\.\d|oidc|\.well-known)/)"
 )
-_NO_URL = r"^(?![^\n]{0,400}ConnectionPool\()[^\n]{0,400}too many \d+ error responses"
+# The words alone are taken for the connector's, but not as the inner cause of an error that has a URL.
+_NO_URL = r"^(?!urllib3\.|[^\n]{0,400}ConnectionPool\()[^\n]{0,400}too many \d+ error responses"
 _TIED = f"{_OURS}|{_NO_URL}|TemporarilyUnavailable|TEMPORARILY_UNAVAILABLE|REQUEST_LIMIT_EXCEEDED"
 # No statement had been sent.
 _CONNECTING = (

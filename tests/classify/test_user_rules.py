@@ -1,0 +1,105 @@
+import pytest
+
+from classify.closed_list import name_of, rules_for
+from warm_and_run.classify import classify_exception, classify_message, classify_output, user_rule
+from warm_and_run_engines.rule import Outcome
+
+NAPPING = [*rules_for("snowflake"), user_rule("napping", "snowflake", r"warehouse \w+ is napping")]
+
+
+@pytest.mark.parametrize(
+    ("pattern", "mend"),
+    [
+        ("busy (", "put a backslash"),
+        ("busy{99999999999999999999}", "put a backslash"),
+        ("(" * 490 + "busy" + ")" * 490, "put a backslash|bound"),
+        ("busy" * 251, "limit is 1,000"),
+        *[(broad, "matches everything") for broad in ("", ".*", ".", r"\S", "busy|", "^", r"\b", "(busy)?")],
+        *[
+            (broad, "ordinary errors")
+            for broad in ("(?i)error", "Error", "failed", r"\d{3}", ".{20}", "SQLSTATE")
+        ],
+        *[
+            (slow, "give each gap a bound")
+            for slow in (
+                r"(a+)+b",
+                r"(\w*\s*)*busy",
+                r"(a|aa)+b",
+                r"(a{1,30}){1,30}b",
+                r"((ab)+c)+d",
+                "a?" * 40 + "a" * 40,
+                "(a|a)" * 40 + "b",
+                r"a.*a.*a.*a.*b",
+                r"(?=(a+)+b)",
+                r"(busy)\1",
+                r"(((((){9999}){9999}){9999}){9999})busy",
+                r"((((){500}){500}){500}){500}busy",
+            )
+        ],
+    ],
+    ids=lambda value: value[:24],
+)
+def test_refused(pattern, mend):
+    """A pattern that is malformed, too long, too broad or too slow is refused with the mend."""
+    with pytest.raises(ValueError, match=mend):
+        user_rule("mine", "snowflake", pattern)
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        r"incident \d+",
+        r"(?i)INCIDENT",
+        r"^000603 \(XX000\)",
+        r"000603.*internal error.*incident",
+        r".*incident.*",
+        r"\d+ \(\w+\): \w+ \w+ internal\s+error",
+        r"(incident|outage) (\d+|none)",
+        r"internal error(?!: quota).{0,40}incident",
+    ],
+)
+def test_accepted(pattern):
+    """Ordinary patterns are accepted, and found after a log's prefixes and an exception's type."""
+    rules = [user_rule("incident", "snowflake", pattern)]
+    text = "000603 (XX000): SQL execution internal error: incident 4471"
+    assert name_of(classify_output(f"09:00:01 ERROR load failed: {text}\n", 1, rules)) == "incident"
+    assert name_of(classify_message(f"Database Error in model m (m.sql)\n  {text}", rules)) == "incident"
+    assert name_of(classify_exception(RuntimeError(text), rules)) == "incident"
+
+
+def test_a_line_with_no_word_for_failing():
+    """A user's rule makes a plain last line an error."""
+    assert name_of(classify_output("loading\nthe warehouse WH is napping\n", 1, NAPPING)) == "napping"
+
+
+@pytest.mark.parametrize(
+    "log",
+    [
+        "Error: Numeric value 'warehouse WH is napping' is not recognized",
+        "Error: Bad int64 value: warehouse WH is napping",
+        "select 1 -- warehouse WH is napping",
+        " 7 | warehouse WH is napping",
+        "Error: syntax error\n  LINE 2: warehouse WH is napping",
+        "Error: warehouse WH is napping\nretrying\nKeyError: 7",
+        "KeyError: 7\nError: warehouse WH is napping",
+        "WARNING: warehouse WH is napping",
+        "warm-and-run: error: warehouse WH is napping",
+    ],
+)
+def test_the_same_protections(log):
+    """A user's rule sees no quoted SQL or data, no recovered error, and excuses no other failure."""
+    assert classify_output(log, 1, NAPPING).rule is None
+
+
+def test_an_exception_that_only_quotes_it():
+    """A user's rule does not see a value inside an exception's text."""
+    assert classify_exception(KeyError("warehouse WH is napping"), NAPPING).rule is None
+    assert classify_exception(ValueError("bad value: warehouse WH is napping"), NAPPING).rule is None
+
+
+def test_a_users_rule_can_only_add_caution():
+    """Where a user's rule and a built-in one both match, the less safe outcome stands."""
+    bold = [user_rule("bold", "snowflake", "Bad Gateway"), *rules_for("snowflake")]
+    wary = [*rules_for("snowflake"), user_rule("wary", "snowflake", "HTTP 503", Outcome.UNKNOWN)]
+    assert name_of(classify_output("290502: HTTP 502: Bad Gateway", 1, bold)) == "snowflake-5xx"
+    assert name_of(classify_output("290503: HTTP 503: Service Unavailable", 1, wary)) == "wary"

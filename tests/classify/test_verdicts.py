@@ -1,0 +1,148 @@
+import subprocess
+import sys
+
+import pytest
+
+from classify.closed_list import EVERY_RULE, name_of
+from warm_and_run.classify import SPENT, classify_exception, classify_message, classify_output, user_rule
+
+BUSY = "290503: HTTP 503: Service Unavailable"
+MINE = [user_rule("napping", "snowflake", "is napping")]
+
+
+def in_model(text):
+    return f"Database Error in model m (models/m.sql)\n  {text}\n  compiled code at target/run/m.sql"
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (BUSY, "snowflake-503"),
+        (in_model(BUSY), "snowflake-503"),
+        (in_model(f"Database Error\n    {BUSY}"), "snowflake-503"),
+        (
+            in_model("('Connection aborted.', RemoteDisconnected('Remote end closed'))"),
+            "databricks-lost-reply",
+        ),
+        (
+            "Timed out after 0:05:00\nTraceback (most recent call last):\n"
+            "databricks.sdk.errors.platform.TemporarilyUnavailable: later\n\n"
+            "The above exception was the direct cause of the following exception:\n\n"
+            "Traceback (most recent call last):\nTimeoutError: Timed out after 0:05:00",
+            "databricks-503",
+        ),
+        (in_model(f"001003 (42000): SQL compilation error:\n  {BUSY}"), None),
+        (in_model(f"syntax error\nTraceback (most recent call last):\nRuntimeError: {BUSY}"), None),
+        (f"Compilation Error in model m (models/m.sql)\n  {BUSY}", None),
+        ("PARTIAL SUCCESS (2/3)", None),
+        ("", None),
+    ],
+)
+def test_message(text, expected):
+    """One failure's text is judged by the words that the adapter's error begins with."""
+    assert name_of(classify_message(text, EVERY_RULE)) == expected
+
+
+@pytest.mark.parametrize(
+    ("log", "reason", "evidence"),
+    [
+        (f"starting\n{BUSY}", "snowflake-503 matches: HTTP 503", BUSY),
+        (f"KeyError: 7\n{BUSY}", "an unlisted failure stands beside it", "KeyError: 7"),
+        (f"{BUSY}\nKeyError: 7", "not on the list", "KeyError: 7"),
+        (f"{BUSY}\nstep two", "went on after it", "step two"),
+        (f"{BUSY}\nretrying", "recovered", BUSY),
+        ("all is well", "no error shows", ""),
+        (
+            f"{BUSY}\nwarm-and-run: failed after 1 retry (snowflake-503) in 1m",
+            "already retried by an inner warm-and-run",
+            "warm-and-run: failed after 1 retry (snowflake-503) in 1m",
+        ),
+    ],
+)
+def test_reason_and_evidence(log, reason, evidence):
+    """With no exit code known, a verdict still says why, and gives the line that decided."""
+    verdict = classify_output(log, None, EVERY_RULE)
+    assert reason in verdict.reason
+    assert verdict.evidence == evidence
+
+
+def test_evidence_is_short_and_printable():
+    """Evidence cannot flood or steer a terminal."""
+    evidence = classify_exception(RuntimeError("\x1b[2J\x07" + "x" * 100_000), EVERY_RULE).evidence
+    assert len(evidence) <= 400
+    assert evidence.isprintable()
+
+
+@pytest.mark.parametrize("label", ["failed after 1 retry", "failed after 12 retries"])
+@pytest.mark.parametrize("padding", [0, 100_000])
+def test_spent_retries(label, padding):
+    """An exception whose text ends in the label is not retried, even inside a user's wrapper."""
+    spent = RuntimeError(f"it is napping{' ' * padding}\nand more: {label}")
+    wrapper = RuntimeError("it is napping")
+    wrapper.__cause__ = spent
+    assert SPENT.search(label)
+    assert "already retried" in classify_exception(spent, MINE).reason
+    assert "already retried" in classify_exception(wrapper, MINE).reason
+
+
+def test_a_programs_own_retries_are_not_ours():
+    """The label's words in the middle of a message do not stop a retry."""
+    assert name_of(classify_output(f"Load failed after 3 retries: {BUSY}", 1, EVERY_RULE)) == "snowflake-503"
+
+
+def test_xargs_exits_123_too():
+    """Exit 123 stops a retry only beside an inner wrapper's lines."""
+    assert name_of(classify_output(BUSY, 123, EVERY_RULE)) == "snowflake-503"
+
+
+def test_built_in_rules_go_by_type():
+    """An exception that is not an SDK's does not become listed by quoting one."""
+    assert classify_exception(RuntimeError(BUSY), EVERY_RULE).rule is None
+
+
+@pytest.mark.parametrize("kind", [KeyboardInterrupt, SystemExit, MemoryError])
+def test_an_interruption_is_not_its_cause(kind):
+    """Being stopped is never retried, whatever was raised before."""
+    stopped = kind()
+    stopped.__cause__ = RuntimeError("it is napping")
+    assert classify_exception(stopped, MINE).rule is None
+
+
+def test_odd_exceptions():
+    """A cycle of causes, an endless chain or a broken __str__ is simply not listed."""
+
+    class Unprintable(Exception):
+        def __str__(self):
+            raise TypeError
+
+    looped = RuntimeError("a")
+    looped.__cause__ = looped
+    deep = RuntimeError("it is napping")
+    for _ in range(5_000):
+        earlier, deep = deep, RuntimeError("again")
+        deep.__cause__ = earlier
+    assert [classify_exception(e, [*EVERY_RULE, *MINE]).rule for e in (looped, deep, Unprintable())] == [
+        None
+    ] * 3
+
+
+def test_the_list_is_fit_to_print():
+    """Names are unique and begin with their engine's, and each rule has a short summary and a source."""
+    assert len({rule.name for rule in EVERY_RULE}) == len(EVERY_RULE)
+    for rule in EVERY_RULE:
+        assert rule.engine is None or (rule.name.startswith(f"{rule.engine}-") and rule.matches)
+        assert 0 < len(rule.summary) <= 80
+        assert rule.source
+
+
+def test_importing_is_light():
+    """Importing the rules loads no SDK and compiles none of their patterns."""
+    program = (
+        "import sys, warm_and_run.classify, warm_and_run_engines.crashes\n"
+        "from warm_and_run_engines import rule\n"
+        "for engine in ('snowflake', 'databricks', 'bigquery'):\n"
+        "    __import__(f'warm_and_run_engines.{engine}.rules')\n"
+        "heavy = ('snowflake.', 'databricks.', 'google.auth', 'google.cloud.', 'requests')\n"
+        "print([name for name in sys.modules if name.startswith(heavy)], rule.regex.cache_info().currsize)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "[] 0\n"
