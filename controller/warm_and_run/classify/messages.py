@@ -11,7 +11,7 @@ _MORE = (
     r"\s|[<>] |</?[A-Za-z!]|Location: |Job ID: |\(job ID: |\[SQL: |\[parameters: |\(Background on this error"
     r"|Error properties: |SQL\*Loader-0*(?:509|55\d|56\d|524|2026):"
 )
-_ANOTHER = r"\s*(?:(?i:error|fatal)\b(?! properties)|(?:\+ Exception Group )?Traceback \(|[\w.]+(?:Error|Exception): )"
+_ANOTHER = r"\s*(?:(?i:error|fatal)\b(?! properties)|Traceback \(|[\w.]+(?:Error|Exception): )"
 
 
 def read_message(lines: Sequence[Line], at: int) -> tuple[str, int]:

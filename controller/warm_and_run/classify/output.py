@@ -67,6 +67,7 @@ class _Scan:
         self.went_on = ""  # the first line of other work after the last failure
         self.spent = ""  # an inner wrapper's word that its own retries ran out
         self.recovered = ""
+        self.announced = ""  # a bare "the load failed", whose reason has yet to come
         self.claimed = 0  # how many failures make has reported
         self.make_depth = -1
 
@@ -117,12 +118,12 @@ class _Scan:
     def _add(self, failure: Failure) -> None:
         if not tracebacks.is_group(failure):  # its members follow
             self.failures.append(failure)
-            self.fresh, self.went_on, self.make_depth = True, "", -1
+            self.fresh, self.went_on, self.announced, self.make_depth = True, "", "", -1
 
     def _recover(self, sign: str) -> None:
         if self.fresh:
             self.recovered = self.failures.pop().headline
-        self.fresh, self.went_on = False, self.went_on or sign
+        self.fresh, self.went_on, self.announced = False, self.went_on or sign, ""
 
     def _inner_wrapper(self, text: str) -> None:
         said = text.removeprefix(_OURS).strip()
@@ -190,7 +191,11 @@ class _Scan:
             return end
         if remark is Remark.RECOVERY:
             self._recover(line.text)
+        elif remark is Remark.ECHO and not self.fresh:
+            self.announced = line.text
         elif remark is Remark.OTHER:
+            if self.announced:
+                self._add(Failure(self.announced))
             self.fresh, self.went_on = False, self.went_on or line.text
         return at + 1
 

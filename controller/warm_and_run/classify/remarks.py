@@ -24,7 +24,6 @@ _ERROR_SHAPE = (
     r"|(?:Job e|E)xceeded rate limits|Got \d+ results?, configured to fail|PARTIAL SUCCESS)"
 )
 _NO_FAILURES = r"(?i)\b(?:0|no|without|zero) (?:errors?|failures?|failed)\b|\b(?:errors?|fail\w*)[=:] ?0\b"
-# It says only that something failed, which the line that says why has already told.
 _ECHO = (
     r"(?i)(?:error: |fatal: )?(?:the )?(?:\w+ )?"
     r"(?:build|task|job|command|step|run|script|pipeline|load|execution|process|flow|dbt) (?:has )?failed"
@@ -34,32 +33,37 @@ _ECHO = (
 _NOISE = (
     r"g?make(?:\[\d+\])?: (?:Leaving|Entering|Target .{0,200} not remade|\*\*\* (?:Waiting|Deleting))"
     r"|--- \S+\.go:\d+ |~ |\++ (?:exit|rm|cleanup|trap|echo|rc=|status=)|[\W_]*$|(?:real|user|sys)\s+\d"
-    r"|Marking task as |FAILED \S+::|\S+\.py [.FEsx]+ |\S+::\S+ (?:FAILED|ERROR)"
-    r"|(?i:clean(?:ing|ed)? ?up|clos(?:ing|ed)|disconnect|rolling back|rolled back|shutting down|exiting"
-    r"|removing te?mp|elapsed|took \d|duration|see .{0,80}(?:log|details)|logs? (?:written|saved))"
+    r"|Marking task as |\S+\.py [.FEsx]+ |\S+::\S+ (?:FAILED|ERROR)"
+)
+_WINDING_DOWN = (
+    r"(?i)clean(?:ing|ed)? ?up|clos(?:ing|ed)|disconnect|rolling back|rolled back|shutting down|exiting"
+    r"|removing te?mp|elapsed|took \d|duration|see .{0,80}(?:log|details)|logs? (?:written|saved)"
 )
 
 
 class Remark(Enum):
     FAILURE = auto()
     RECOVERY = auto()  # the failure before it is being got over
+    ECHO = auto()  # it says that something failed, and leaves the why to a line beside it
     NOISE = auto()  # it may follow the last error without meaning that the work went on
     OTHER = auto()
 
 
 def remark_of(line: Line) -> Remark:
     text = line.text[:MAX_READ]
-    if regex(_NOISE).match(text) and line.level != "error" and ": " not in text.partition(": ")[2]:
+    if regex(_NOISE).match(text) and line.level != "error":
         return Remark.NOISE
     if line.level != "error" and regex(QUOTING).match(text) and not regex(_ERROR_SHAPE).match(text):
         return Remark.OTHER
     if regex(_ECHO).match(text) and not regex(BLAMING).search(text):
-        return Remark.NOISE
+        return Remark.ECHO
     if regex(RECOVERING).search(text):
         return Remark.OTHER if regex(_OWN_CAUSE).search(text) else Remark.RECOVERY
     if line.level == "warning" or regex(_WARNING).match(text):
         return Remark.NOISE
-    return Remark.FAILURE if sounds_like_failure(line) else Remark.OTHER
+    if sounds_like_failure(line):
+        return Remark.FAILURE
+    return Remark.NOISE if regex(_WINDING_DOWN).match(text) else Remark.OTHER
 
 
 def sounds_like_failure(line: Line) -> bool:
