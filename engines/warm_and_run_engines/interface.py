@@ -5,7 +5,7 @@ waiting and retrying is the controller's. Methods are called from worker threads
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, ClassVar
@@ -32,6 +32,10 @@ class Unmanageable(EngineError):
     """A dbt target that we cannot or should not log in to. The build runs without us managing it."""
 
 
+def is_listed(error: BaseException, rules: Iterable[Rule]) -> bool:
+    return any(rule.matches and rule.matches(error) for rule in rules)
+
+
 class State(StrEnum):
     STOPPED = "stopped"
     STARTING = "starting"
@@ -46,6 +50,7 @@ class Status:
     auto_stop: int | None = None  # seconds; 0 is never, and None is an engine without the setting
     size: str = ""
     hourly_cost: float | None = None  # in the engine's `cost_unit`
+    skip: str = ""  # why this kind of warehouse is never woken
 
 
 @dataclass(frozen=True)
@@ -145,7 +150,7 @@ class Engine(ABC):
 
     def not_yet(self, error: BaseException) -> bool:
         """Whether one of our own requests failed for a listed reason."""
-        return any(rule.matches and rule.matches(error) for rule in self.rules)
+        return is_listed(error, self.rules)
 
     def close(self) -> None:  # noqa: B027
         """Log out."""

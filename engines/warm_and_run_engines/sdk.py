@@ -10,6 +10,10 @@ from warm_and_run_engines.interface import EngineError
 IMPORT_LOCK = threading.RLock()
 
 
+# Set by the CLI and the guardian. It allows shortcuts that a library's host might notice.
+own_process = False
+
+
 def load(module: str, extra: str | None = None) -> Any:
     """Import `module`. `extra` names the optional dependency that provides it."""
     with IMPORT_LOCK:

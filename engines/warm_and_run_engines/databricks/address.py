@@ -1,0 +1,40 @@
+"""What a user wrote to name a warehouse or cluster: an id, a name, an http_path or a pasted URL."""
+
+import re
+from dataclasses import dataclass
+from urllib.parse import parse_qs, urlsplit
+
+_IS_PATH = re.compile(r"https?://|/?sql/(1\.0|protocolv1|warehouses)/", re.IGNORECASE)
+_WAREHOUSE = re.compile(r"[/-](?:warehouses|endpoints)/(\w+)")
+_CLUSTER = re.compile(r"(?:protocolv1/o/\d+|/clusters)/([\w-]+)")
+_CLUSTER_ID = re.compile(r"\d{4}-\d{6}-\w+")
+
+
+@dataclass(frozen=True)
+class Address:
+    text: str  # an id or a name
+    is_id: bool = False  # certainly an id
+    is_cluster: bool = False
+    workspace_id: str | None = None
+    host: str | None = None
+
+
+def parse(written: str) -> Address:
+    if _IS_PATH.match(written):
+        url = urlsplit(written)
+        host = bare_host(written) if url.netloc else None
+        for pattern in (_WAREHOUSE, _CLUSTER):
+            if found := pattern.search(f"/{url.path}/{url.fragment}"):
+                return Address(found[1], True, pattern is _CLUSTER, workspace_id(written), host)
+    is_cluster = bool(_CLUSTER_ID.fullmatch(written))
+    return Address(written, is_cluster, is_cluster)
+
+
+def bare_host(pasted: str) -> str:
+    url = urlsplit(pasted if "://" in pasted else f"https://{pasted}")
+    return f"{url.scheme}://{url.netloc}"
+
+
+def workspace_id(pasted: str) -> str | None:
+    """On a host that serves several workspaces, `?o=` says which one."""
+    return parse_qs(urlsplit(pasted).query).get("o", [None])[0]

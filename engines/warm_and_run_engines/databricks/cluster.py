@@ -1,0 +1,64 @@
+"""Databricks all-purpose clusters. An edit restarts one, so they are only ever kept alive."""
+
+from warm_and_run_engines.databricks.compute import Compute
+from warm_and_run_engines.databricks.workspace import Workspace
+from warm_and_run_engines.interface import Denied, EngineError, State, Status
+
+_STATES = {
+    "RUNNING": State.RUNNING,
+    "RESIZING": State.RUNNING,
+    "TERMINATING": State.STOPPING,
+    "TERMINATED": State.STOPPED,
+}
+
+
+class Cluster(Compute):
+    def __init__(self, workspace: Workspace, cluster_id: str) -> None:
+        self._workspace = workspace
+        self._id = cluster_id
+        self._context: str | None = None
+
+    def status(self) -> Status:
+        found = self._workspace.get("/api/2.1/clusters/get", cluster_id=self._id)
+        detail = found.get("state_message") or (found.get("termination_reason") or {}).get("code") or ""
+        if found.get("state") == "ERROR":
+            raise EngineError(f"Cluster {self._id} is in state ERROR: {detail}")
+        return Status(
+            _STATES.get(found.get("state", ""), State.STARTING),
+            detail=detail,
+            auto_stop=60 * found.get("autotermination_minutes", 0),
+        )
+
+    def request_start(self) -> None:
+        self._workspace.post("/api/2.1/clusters/start", cluster_id=self._id)
+
+    def check(self) -> bool:
+        return True
+
+    def keep_alive(self) -> None:
+        # The Statement API takes only warehouses, so this runs a command in an execution context.
+        where = {"clusterId": self._id, "language": "sql"}
+        state = self._context_state() if self._context else None
+        if state not in ("Running", "Pending"):
+            self._context = self._workspace.post("/api/1.2/contexts/create", **where)["id"]
+            state = self._context_state()
+        if state == "Running":
+            command = {"contextId": self._context, "command": "SELECT uuid()"}
+            self._workspace.post("/api/1.2/commands/execute", **where, **command)
+
+    def stop(self) -> None:
+        raise Denied("other people's work on a cluster cannot be seen")
+
+    def timer(self) -> None:
+        return None
+
+    def close(self) -> None:
+        context, self._context = self._context, None
+        if context:
+            self._workspace.post("/api/1.2/contexts/destroy", clusterId=self._id, contextId=context)
+
+    def _context_state(self) -> str | None:
+        context, self._context = self._context, None  # a restart forgets contexts, and then this fails
+        reply = self._workspace.get("/api/1.2/contexts/status", clusterId=self._id, contextId=context)
+        self._context = context
+        return reply.get("status")

@@ -1,0 +1,37 @@
+"""What SQL warehouses and all-purpose clusters have in common."""
+
+from abc import ABC, abstractmethod
+
+from warm_and_run_engines.interface import State, Status, Timer
+
+
+class Compute(ABC):
+    """The engine's methods, for one kind of compute."""
+
+    @abstractmethod
+    def status(self) -> Status: ...
+
+    @abstractmethod
+    def request_start(self) -> None: ...
+
+    @abstractmethod
+    def check(self) -> bool: ...
+
+    @abstractmethod
+    def keep_alive(self) -> None: ...
+
+    @abstractmethod
+    def stop(self) -> None: ...
+
+    @abstractmethod
+    def timer(self) -> Timer | None: ...
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def start(self) -> None:
+        try:
+            self.request_start()
+        except Exception:
+            if self.status().state is State.STOPPED:  # otherwise someone else has just started it
+                raise

@@ -1,0 +1,77 @@
+"""Databricks, whose `warehouse` may be a SQL warehouse or an all-purpose cluster."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any, ClassVar
+
+from warm_and_run_engines.databricks import address, profile
+from warm_and_run_engines.databricks.cluster import Cluster
+from warm_and_run_engines.databricks.compute import Compute
+from warm_and_run_engines.databricks.rules import RULES
+from warm_and_run_engines.databricks.warehouse import SqlWarehouse
+from warm_and_run_engines.databricks.workspace import Workspace
+from warm_and_run_engines.interface import Engine, Status, Target, Timer
+from warm_and_run_engines.shared import Shared
+
+_WORKSPACES = Shared(Workspace)
+
+
+class Databricks(Engine):
+    name = "databricks"
+    cloud = sleeps = True
+    rules = RULES
+    path_keys = ("config_file", "oidc_token_filepath")
+    grants: ClassVar[Mapping[str, str]] = {
+        "wake": "CAN_USE (a cluster: CAN_RESTART)",
+        "keep-alive": "CAN_USE (a cluster: CAN_ATTACH_TO)",
+        "raise": "CAN_MANAGE, and writing to /Shared",
+        "stop": "CAN_MANAGE",
+    }
+    cost_unit = "DBUs"
+    driver_wait = "the SQL connector retries for up to 15m"
+    driver_wait_seconds = 900
+
+    def __init__(self, warehouse: str | None, connection: Mapping[str, Any]) -> None:
+        super().__init__(warehouse, connection)
+        where = address.parse(self.warehouse)
+        pasted = {"host": where.host, "workspace_id": where.workspace_id}
+        self._workspace = _WORKSPACES.join(self, {k: v for k, v in pasted.items() if v} | self.connection)
+        self._compute: Compute = (
+            Cluster(self._workspace, where.text)
+            if where.is_cluster
+            else SqlWarehouse(self._workspace, where, crowded=lambda: _WORKSPACES.users(self._workspace) > 2)
+        )
+
+    @classmethod
+    def from_dbt(cls, target: Mapping[str, Any]) -> Target:
+        return profile.from_dbt(target)
+
+    @classmethod
+    def model_warehouse(cls, config: Mapping[str, Any], target: Mapping[str, Any]) -> str | None:
+        return profile.model_warehouse(config, target)
+
+    def status(self) -> Status:
+        return self._compute.status()
+
+    def check(self) -> bool:
+        return self._compute.check()
+
+    def start(self) -> None:
+        self._compute.start()
+
+    def keep_alive(self) -> None:
+        self._compute.keep_alive()
+
+    def stop(self) -> None:
+        self._compute.stop()
+
+    def timer(self) -> Timer | None:
+        return self._compute.timer()
+
+    def needs_person(self) -> bool:
+        return self._workspace.prompts()
+
+    def close(self) -> None:
+        _WORKSPACES.leave(self)
+        with suppress(Exception):  # what it tidies also expires by itself
+            self._compute.close()

@@ -1,0 +1,52 @@
+"""Keeping this process under a workspace's rate limit, which all its other users share."""
+
+import os
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+
+PER_SECOND = 10
+_WINDOW = 1.05  # a little over a second, since requests do not all travel equally fast
+_LONGEST_PAUSE = 2.0
+
+
+class Pace:
+    def __init__(
+        self, now: Callable[[], float] = time.monotonic, sleep: Callable[[float], None] = time.sleep
+    ) -> None:
+        self._now, self._sleep = now, sleep
+        self._lock = threading.Lock()
+        self._sent: deque[float] = deque(maxlen=PER_SECOND)
+        self._pause: tuple[float, Exception] | None = None
+
+    def take_turn(self) -> None:
+        """Wait until a request may go. In a long pause, repeat the error that began it instead."""
+        while True:
+            with self._lock:
+                now = self._now()
+                wait = self._sent[0] + _WINDOW - now if len(self._sent) == PER_SECOND else 0.0
+                if self._pause:
+                    until, error = self._pause
+                    if until - now > _LONGEST_PAUSE:
+                        raise error.with_traceback(None)
+                    wait = max(wait, until - now)
+                if wait <= 0:
+                    self._sent.append(now)
+                    return
+            self._sleep(wait)
+
+    def pause(self, seconds: float, error: Exception) -> None:
+        """Honour a Retry-After."""
+        with self._lock:
+            until = self._now() + seconds
+            if not self._pause or until > self._pause[0]:
+                self._pause = (until, error)
+
+
+_BY_HOST: dict[str, Pace] = {}
+os.register_at_fork(after_in_child=_BY_HOST.clear)
+
+
+def pace_of(host: str) -> Pace:
+    return _BY_HOST.setdefault(host, Pace())

@@ -1,0 +1,141 @@
+"""Databricks SQL warehouses."""
+
+import re
+import time
+from collections.abc import Callable
+from typing import Any
+from urllib.parse import quote
+
+from warm_and_run_engines.databricks import login
+from warm_and_run_engines.databricks.address import Address
+from warm_and_run_engines.databricks.compute import Compute
+from warm_and_run_engines.databricks.timer import AutoStop
+from warm_and_run_engines.databricks.workspace import Workspace, denials
+from warm_and_run_engines.interface import Busy, EngineError, State, Status, Timer
+
+_STATES = {"RUNNING": State.RUNNING, "STOPPED": State.STOPPED, "STOPPING": State.STOPPING}
+_SIZES = ("2X-Small", "X-Small", "Small", "Medium", "Large", "X-Large", *(f"{n}X-Large" for n in range(2, 6)))
+_DBUS = dict(zip(_SIZES, (4, 6, 12, 24, 40, 80, 144, 272, 528, 1042), strict=True))
+_STATEMENTS = "/api/2.0/sql/statements"
+_UNCACHED = "SELECT uuid()"
+_STILL_FRESH = 0.05
+
+
+class SqlWarehouse(Compute):
+    def __init__(self, workspace: Workspace, address: Address, crowded: Callable[[], bool]) -> None:
+        self.workspace = workspace
+        self._address = address
+        self._crowded = crowded
+        self._id = address.text if address.is_id or re.fullmatch(r"[0-9a-f]{16}", address.text) else None
+        self._pending: str | None = None  # our check's statement, while it waits its turn
+        self._last: tuple[float, dict[str, Any]] = (float("-inf"), {})
+
+    @property
+    def id(self) -> str:
+        if self._id is None:
+            self._id = self._find(self._address.text)
+        return self._id
+
+    def describe(self) -> dict[str, Any]:
+        found = self.workspace.get(self._path())
+        if found.get("state") in ("DELETING", "DELETED"):
+            raise EngineError(f"SQL warehouse {self.id} has been deleted.")
+        self._last = (time.monotonic(), found)
+        return found
+
+    def status(self) -> Status:
+        found = self._recent() or self.describe()
+        health = found.get("health") or {}
+        rate = _DBUS.get(found.get("cluster_size", ""))
+        return Status(
+            _STATES.get(found.get("state", ""), State.STARTING),
+            detail=health.get("summary") or (health.get("failure_reason") or {}).get("code") or "",
+            auto_stop=60 * found.get("auto_stop_mins", 0),
+            size=found.get("cluster_size", ""),
+            hourly_cost=rate and rate * (found.get("min_num_clusters") or 1),
+        )
+
+    def request_start(self) -> None:
+        self._last = (float("-inf"), {})
+        self.workspace.post(self._path("/start"))
+
+    def check(self) -> bool:
+        pending, self._pending = self._pending, None
+        # On a busy warehouse the statement keeps its place in the queue from one check to the next.
+        reply = self.workspace.get(f"{_STATEMENTS}/{pending}") if pending else self._execute("CONTINUE")
+        state = _statement_state(reply)
+        if state in ("PENDING", "RUNNING"):
+            self._pending = reply["statement_id"]
+        return state == "SUCCEEDED"
+
+    def keep_alive(self) -> None:
+        _statement_state(self._execute("CANCEL"))
+
+    def stop(self) -> None:
+        self.require_quiet()
+        self.change("/stop")  # a login that may stop it also sees everyone's queries
+
+    def timer(self) -> Timer:
+        return AutoStop(self)
+
+    def close(self) -> None:
+        pending, self._pending = self._pending, None
+        if pending:
+            self.workspace.post(f"{_STATEMENTS}/{pending}/cancel")
+
+    def require_quiet(self) -> None:
+        for status in ("RUNNING", "QUEUED"):  # the API advises against asking for both at once
+            wanted = {"warehouse_ids": [self.id], "statuses": [status]}
+            with denials("its queries cannot be seen: "):
+                reply = self.workspace.get("/api/2.0/sql/history/queries", filter_by=wanted, max_results=1)
+            if reply.get("res"):
+                raise Busy(f"a query is {status.lower()}")
+
+    def change(self, action: str, **body: Any) -> None:
+        self._last = (float("-inf"), {})
+        with denials():
+            self.workspace.post(self._path(action), **body)
+
+    def _recent(self) -> dict[str, Any] | None:
+        """A description that costs no request of its own."""
+        at, found = self._last
+        if time.monotonic() - at < _STILL_FRESH:
+            return found
+        if self._crowded():
+            listed = self.workspace.warehouses()
+            return next((each for each in listed if each["id"] == self.id), None)
+        return None
+
+    def _find(self, text: str) -> str:
+        listed = self.workspace.warehouses()
+        ids = [each["id"] for each in listed if text in (each["id"], each.get("name"))]
+        if len(ids) == 1:
+            return str(ids[0])
+        if ids:
+            raise EngineError(f"{len(ids)} SQL warehouses are named {text!r}; use an id: {', '.join(ids)}.")
+        names = ", ".join(repr(each.get("name")) for each in listed[:10]) or "none"
+        raise EngineError(f"No SQL warehouse has the id or name {text!r}. This login sees: {names}.")
+
+    def _execute(self, on_timeout: str) -> dict[str, Any]:
+        return self.workspace.post(
+            _STATEMENTS,
+            warehouse_id=self.id,
+            statement=_UNCACHED,
+            wait_timeout="5s",
+            on_wait_timeout=on_timeout,
+        )
+
+    def _path(self, action: str = "") -> str:
+        return f"/api/2.0/sql/warehouses/{quote(self.id, safe='')}{action}"
+
+
+def _statement_state(reply: dict[str, Any]) -> str:
+    """A failed statement comes as HTTP 200, for which the SDK raises nothing."""
+    status = reply.get("status") or {}
+    if status.get("state") == "FAILED":
+        error = status.get("error") or {}
+        errors = login.module("errors")
+        code = error.get("error_code")
+        kind = errors.TemporarilyUnavailable if code == "TEMPORARILY_UNAVAILABLE" else errors.DatabricksError
+        raise kind(error.get("message") or "the statement failed", error_code=code)
+    return str(status.get("state"))

@@ -1,0 +1,118 @@
+"""Requests to one Databricks workspace, through the SDK's client."""
+
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from warm_and_run_engines.databricks import login
+from warm_and_run_engines.databricks.pace import pace_of
+from warm_and_run_engines.databricks.rules import RULES
+from warm_and_run_engines.interface import Denied, is_listed
+
+_LIST_LIFETIME = 0.3
+
+
+def is_error(error: BaseException, *names: str) -> bool:
+    """Whether `error` is one of the SDK's classes of these names."""
+    errors = login.module("errors")
+    return isinstance(error, tuple(getattr(errors, name) for name in names))
+
+
+@contextmanager
+def denials(prefix: str = "") -> Iterator[None]:
+    """Turn an answer that will not change into `Denied`."""
+    try:
+        yield
+    except Exception as error:
+        final = is_error(error, "PermissionDenied", "BadRequest", "NotFound", "ResourceConflict")
+        if final and not is_listed(error, RULES):
+            raise Denied(f"{prefix}{error}") from error
+        raise
+
+
+class Workspace:
+    def __init__(self, connection: dict[str, Any]) -> None:
+        self._given = connection
+        self._login: tuple[Any, Any] | None = None
+        self._refusal: Exception | None = None
+        self._has_worked = False
+        self._login_lock = threading.RLock()
+        self._list_lock = threading.Lock()
+        self._listed: tuple[float, list[dict[str, Any]]] = (float("-inf"), [])
+
+    def prompts(self) -> bool:
+        with self._login_lock:
+            return bool(self._logged_in()[0].auth_type == "external-browser")
+
+    def get(self, path: str, /, **query: Any) -> dict[str, Any]:
+        return self._call("GET", path, query=query)
+
+    def post(self, path: str, /, **body: Any) -> dict[str, Any]:
+        return self._call("POST", path, body=body)
+
+    def warehouses(self) -> list[dict[str, Any]]:
+        """Every SQL warehouse, as of a moment ago: one request serves all who are polling."""
+        with self._list_lock:
+            if time.monotonic() - self._listed[0] > _LIST_LIFETIME:
+                page = self.get("/api/2.0/sql/warehouses")
+                found = list(page.get("warehouses", ()))
+                while token := page.get("next_page_token"):
+                    page = self.get("/api/2.0/sql/warehouses", page_token=token)
+                    found += page.get("warehouses", ())
+                self._listed = (time.monotonic(), found)
+            return self._listed[1]
+
+    def _call(self, method: str, path: str, **parts: Any) -> dict[str, Any]:
+        with self._login_lock:
+            if not self._has_worked:
+                return self._first_call(method, path, parts)
+            used = self._logged_in()
+        try:
+            return _send(used, method, path, parts)
+        except Exception as error:
+            if not is_error(error, "Unauthenticated"):
+                raise
+        with self._login_lock:  # the token has expired
+            if self._login is used:
+                self._login = None
+            used = self._logged_in()
+        return _send(used, method, path, parts)
+
+    def _first_call(self, method: str, path: str, parts: dict[str, Any]) -> dict[str, Any]:
+        """One request at a time until a login has worked, so that a bad one is tried only once."""
+        if self._refusal:
+            raise self._refusal
+        try:
+            reply = _send(self._logged_in(), method, path, parts)
+        except Exception as error:
+            listed = is_listed(error, RULES)
+            if not listed and (isinstance(error, ValueError) or is_error(error, "Unauthenticated")):
+                self._refusal = error
+            raise
+        self._has_worked = True
+        return reply
+
+    def _logged_in(self) -> tuple[Any, Any]:
+        if self._login is None:
+            config = login.configure(self._given)
+            self._login = (config, login.module("core").ApiClient(config))
+        return self._login
+
+
+def _send(logged_in: tuple[Any, Any], method: str, path: str, parts: dict[str, Any]) -> dict[str, Any]:
+    config, client = logged_in
+    headers = {"Accept": "application/json"}
+    if config.workspace_id:
+        headers["X-Databricks-Workspace-Id"] = str(config.workspace_id)
+    pace = pace_of(config.host)
+    pace.take_turn()
+    try:
+        return dict(client.do(method, path, headers=headers, **parts))
+    except login.WouldRetry as stopped:
+        error = stopped.__context__
+    assert isinstance(error, Exception)
+    if seconds := getattr(error, "retry_after_secs", None):
+        pace.pause(seconds, error)
+    raise error

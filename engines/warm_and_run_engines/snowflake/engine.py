@@ -1,0 +1,137 @@
+"""Snowflake warehouses."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+from warm_and_run_engines.interface import Busy, Denied, Engine, EngineError, State, Status, Target, Timer
+from warm_and_run_engines.shared import Shared
+from warm_and_run_engines.snowflake import profile, sql
+from warm_and_run_engines.snowflake.rules import RULES
+from warm_and_run_engines.snowflake.session import Session
+from warm_and_run_engines.snowflake.timer import RUNNING_STATES, AutoSuspend
+
+_SESSIONS = Shared(Session)
+_STATES = dict.fromkeys(RUNNING_STATES, State.RUNNING) | {
+    "SUSPENDED": State.STOPPED,
+    "SUSPENDING": State.STOPPING,
+}
+_SIZES = ("X-Small", "Small", "Medium", "Large", "X-Large", *(f"{n}X-Large" for n in range(2, 7)))
+_NO_GRANT, _TIMED_OUT, _ALREADY_SUSPENDED = 3001, 604, 90064
+_REFUSING_STATES = ("42", "22", "0A")  # SQLSTATE classes: no access, a bad value, not supported
+
+
+class Snowflake(Engine):
+    name = "snowflake"
+    cloud = sleeps = True
+    rules = RULES
+    path_keys = ("private_key_file", "token_file_path", "connections_file_path")
+    grants: ClassVar[Mapping[str, str]] = {
+        "wake": "OPERATE, or USAGE with AUTO_RESUME",
+        "keep-alive": "USAGE",
+        "raise": "MODIFY",
+        "stop": "OPERATE",
+    }
+    cost_unit = "credits"
+    driver_wait = "the connector tries a login for up to 2m, and a query without limit"
+    driver_wait_seconds = 120
+
+    def __init__(self, warehouse: str | None, connection: Mapping[str, Any]) -> None:
+        super().__init__(warehouse, connection)
+        self._name = sql.stored_name(self.warehouse)
+        self._session = _SESSIONS.join(self, self.connection)
+
+    @classmethod
+    def from_dbt(cls, target: Mapping[str, Any]) -> Target:
+        return profile.from_dbt(target)
+
+    @classmethod
+    def model_warehouse(cls, config: Mapping[str, Any], target: Mapping[str, Any]) -> str | None:
+        return profile.model_warehouse(config, target)
+
+    def status(self) -> Status:
+        row = self._show()
+        if row["state"] == "DISABLED":
+            raise EngineError(f"Warehouse {self._name} is disabled: {row.get('disabled_reasons')}")
+        kind = row.get("type")
+        return Status(
+            _STATES.get(row["state"], State.STARTING),
+            auto_stop=None if kind == "ADAPTIVE" else int(row.get("auto_suspend") or 0),
+            size=row.get("size") or "",
+            hourly_cost=_idle_credits(row),
+            skip="waking an interactive warehouse bills at least an hour" if kind == "INTERACTIVE" else "",
+        )
+
+    def check(self) -> bool:
+        return True  # a started warehouse queues what it cannot run yet
+
+    def start(self) -> None:
+        try:
+            self._session.execute(f"ALTER WAREHOUSE {sql.identifier(self._name)} RESUME IF SUSPENDED")
+        except Exception as error:
+            if _errno(error) != _NO_GRANT:
+                raise
+            self._start_by_query(error)
+
+    def keep_alive(self) -> None:
+        self._session.compute(self._name)
+
+    def stop(self) -> None:
+        row = self._show()
+        if row.get("running") is None or row.get("queued") is None:
+            raise Denied("this role cannot see its queries")
+        if int(row["running"]) or int(row["queued"]):
+            raise Busy("a query is running or queued")
+        try:
+            self._alter("SUSPEND")
+        except Denied as error:
+            if _errno(error.__cause__) != _ALREADY_SUSPENDED:
+                raise
+
+    def timer(self) -> Timer:
+        return AutoSuspend(self._show, self._alter)
+
+    def needs_person(self) -> bool:
+        return self._session.prompts()
+
+    def not_yet(self, error: BaseException) -> bool:
+        # The older connector cancels a statement that outlasts our timeout.
+        return _errno(error) == _TIMED_OUT or super().not_yet(error)
+
+    def close(self) -> None:
+        if _SESSIONS.leave(self):
+            self._session.close()
+
+    def _start_by_query(self, denial: Exception) -> None:
+        if str(self._show().get("auto_resume")).lower() == "false":
+            raise EngineError(f"{denial}. AUTO_RESUME is off, so waking it needs OPERATE.") from denial
+        self._session.compute(self._name)
+
+    def _show(self) -> dict[str, Any]:
+        rows = self._session.execute(sql.show(self._name))
+        for row in rows:
+            if row["name"] == self._name:
+                return row
+        message = f"Warehouse {sql.identifier(self._name)} does not exist, or this role has no grant on it."
+        for row in rows:
+            if row["name"].upper() == self._name.upper():
+                message += f" To use {sql.identifier(row['name'])}, write its name with those quotes."
+        raise EngineError(message)
+
+    def _alter(self, change: str) -> None:
+        try:
+            self._session.execute(f"ALTER WAREHOUSE {sql.identifier(self._name)} {change}")
+        except Exception as error:
+            if str(getattr(error, "sqlstate", "")).startswith(_REFUSING_STATES):
+                raise Denied(str(error)) from error
+            raise
+
+
+def _errno(error: BaseException | None) -> int | None:
+    return getattr(error, "errno", None)
+
+
+def _idle_credits(row: Mapping[str, Any]) -> float | None:
+    if row.get("size") not in _SIZES:
+        return None
+    factor = 1.5 if row.get("type") == "SNOWPARK-OPTIMIZED" else 1.35 if row.get("generation") == "2" else 1
+    return float(2 ** _SIZES.index(row["size"]) * factor * int(row.get("min_cluster_count") or 1))

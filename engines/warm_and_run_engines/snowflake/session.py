@@ -1,0 +1,92 @@
+"""A Snowflake login that is made on first use, and again when it expires."""
+
+import threading
+from contextlib import suppress
+from typing import Any
+
+from warm_and_run_engines import sdk
+from warm_and_run_engines.interface import is_listed
+from warm_and_run_engines.snowflake import login
+from warm_and_run_engines.snowflake.rules import RULES
+from warm_and_run_engines.snowflake.sql import identifier
+
+_EXPIRED = (390111, 390112, 390114)
+_WRONG_PASSWORD = 390100
+# SELECT 1 needs no warehouse, and RANDOM() keeps the result out of the cache.
+_NEEDS_COMPUTE = "SELECT MAX(RANDOM()) FROM TABLE(GENERATOR(ROWCOUNT => 1000))"
+
+
+class Session:
+    def __init__(self, connection: dict[str, Any]) -> None:
+        self._given = connection
+        self._connection: Any = None
+        self._refusal: Exception | None = None
+        self._has_worked = False
+        self._login_lock = threading.Lock()
+        self._compute_lock = threading.Lock()
+
+    def prompts(self) -> bool:
+        return login.prompts(login.resolve(sdk.load("snowflake.connector"), self._given))
+
+    def execute(self, *statements: str) -> list[dict[str, Any]]:
+        """Run the statements on one session, and return the rows of the last."""
+        connection = self._connect()
+        try:
+            return _execute(connection, statements)
+        except Exception as error:
+            if getattr(error, "errno", None) not in _EXPIRED:
+                raise
+        return _execute(self._connect(replacing=connection), statements)
+
+    def compute(self, warehouse: str) -> None:
+        """Run a query that needs `warehouse`, and so wakes it and resets its idle timer."""
+        statements = (f"USE WAREHOUSE {identifier(warehouse)}", _NEEDS_COMPUTE)
+        if self._compute_lock.acquire(timeout=-1 if self.prompts() else 0.5):
+            try:
+                self.execute(*statements)
+            finally:
+                self._compute_lock.release()
+            return
+        # A session uses one warehouse at a time, and this one is queued behind another's wake.
+        spare = Session(self._given)
+        try:
+            spare.execute(*statements)
+        finally:
+            spare.close()
+
+    def close(self) -> None:
+        connection, self._connection = self._connection, None
+        if connection is not None:
+            with suppress(Exception):  # the session ends by itself in time
+                connection.close(retry=False)
+
+    def _connect(self, replacing: Any = None) -> Any:
+        with self._login_lock:
+            if self._refusal:
+                raise self._refusal
+            if self._connection is replacing:
+                self.close()
+            if self._connection is None:
+                self._connection = self._log_in()
+                self._has_worked = True
+            return self._connection
+
+    def _log_in(self) -> Any:
+        connector = sdk.load("snowflake.connector")
+        try:
+            return connector.connect(**login.bounded(connector, login.resolve(connector, self._given)))
+        except Exception as error:
+            # Repeating a refused login locks the user out.
+            listed = is_listed(error, RULES)
+            if getattr(error, "errno", None) == _WRONG_PASSWORD or not (listed or self._has_worked):
+                self._refusal = error
+            raise
+
+
+def _execute(connection: Any, statements: tuple[str, ...]) -> list[dict[str, Any]]:
+    connector = sdk.load("snowflake.connector")
+    once = {"_no_retry": True} if login.is_old(connector) else {}
+    with connection.cursor(connector.DictCursor) as cursor:
+        for statement in statements:
+            cursor.execute(statement, **once)
+        return list(cursor.fetchall())
