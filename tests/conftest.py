@@ -4,6 +4,7 @@ import os
 
 import pytest
 
+import support
 from warm_and_run_engines.sandbox import OFFLINE_ENV, Sandbox
 
 AMBIENT = ("WARM_AND_RUN_", "DBT_", "DATABRICKS_", "SNOWFLAKE_", "GOOGLE_", "ARM_", "XDG_", "GITHUB_")
@@ -15,8 +16,11 @@ os.environ.update(OFFLINE_ENV)
 
 @pytest.fixture(autouse=True)
 def own_folders(tmp_path, tmp_path_factory, monkeypatch):
-    monkeypatch.setenv("HOME", str(tmp_path_factory.mktemp("home")))
+    home = str(tmp_path_factory.mktemp("home"))
+    monkeypatch.setenv("HOME", home)
     monkeypatch.chdir(tmp_path)
+    yield
+    support.end_processes(home)
 
 
 @pytest.fixture

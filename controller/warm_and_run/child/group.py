@@ -1,0 +1,70 @@
+"""The processes of one attempt, and how they are stopped."""
+
+import os
+import signal
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+MARKER = "WARM_AND_RUN_ID"
+
+
+@dataclass
+class Group:
+    """Under a terminal the build shares our process group, so that prompts and Ctrl-Z work. Its members
+    are then told from ours by descent, or by a variable that they inherit."""
+
+    marker: str
+    shared: int | None  # the process group that it shares with us, if it does
+    grace: float
+    first_signal: int | None = None  # sent ahead of the one that we were given
+    pid: int | None = None
+    _known: set[int] = field(default_factory=set)
+
+    def stop(
+        self, number: int, delivered: bool = False, meanwhile: Callable[[], None] = lambda: None
+    ) -> None:
+        """Signal them all, kill them after the grace period, and return when they have gone.
+
+        `delivered` says that the terminal has probably sent them this signal already.
+        """
+        first = self.first_signal or number
+        if not (delivered and first == number):
+            self.send(first)
+        later = [(self.grace, int(signal.SIGKILL))]
+        if delivered or first != number:
+            later.insert(0, (self.grace * 0.75, number))
+        began = time.monotonic()
+        while self.members() and (waited := time.monotonic() - began) < self.grace + 2:
+            if later and waited >= later[0][0]:
+                self.send(later.pop(0)[1])
+            meanwhile()
+            time.sleep(0.02)
+
+    def send(self, number: int) -> None:
+        targets = [-self.pid] if self.pid and self.shared is None else self.members()
+        for each in (number, signal.SIGCONT):  # a stopped process cannot act on a signal
+            for target in targets:
+                with suppress(ProcessLookupError, PermissionError):
+                    os.kill(target, each)
+
+    def members(self) -> list[int]:
+        import psutil
+
+        group = self.shared or self.pid
+        if self.shared and self.pid:
+            with suppress(psutil.Error):
+                self._known |= {self.pid, *(each.pid for each in psutil.Process(self.pid).children(True))}
+        found = []
+        for pid in psutil.pids():
+            with suppress(psutil.Error, OSError):
+                if group and os.getpgid(pid) != group:
+                    continue
+                process = psutil.Process(pid)
+                certain = bool(self.pid and not self.shared) or pid in self._known
+                if process.status() != psutil.STATUS_ZOMBIE and (
+                    certain or process.environ().get(MARKER) == self.marker
+                ):
+                    found.append(pid)
+        return found

@@ -1,0 +1,35 @@
+"""Requests to cancel, recorded now and acted on by the main loop."""
+
+import signal
+from collections import deque
+from typing import Protocol
+
+CANCELLING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
+PASSED_ON = (signal.SIGUSR1, signal.SIGUSR2, signal.SIGWINCH)
+
+
+class Cancel(Protocol):
+    """A `threading.Event`, for one."""
+
+    def is_set(self) -> bool: ...
+
+
+class Interrupts:
+    def __init__(self, cancel: Cancel | None = None) -> None:
+        self._cancel = cancel
+        self._first: int | None = None
+        self.further: deque[int] = deque()  # every other signal, until the build is given it
+
+    def record(self, number: int, frame: object = None) -> None:
+        """Safe in a signal handler: it takes no lock."""
+        if self._first is None and number in CANCELLING:
+            self._first = number
+        else:
+            self.further.append(number)
+
+    @property
+    def cancelled(self) -> int | None:
+        """The signal that cancelled the run. A caller's `cancel` counts as SIGTERM."""
+        if self._first is None and self._cancel is not None and self._cancel.is_set():
+            self._first = signal.SIGTERM
+        return self._first

@@ -1,0 +1,1 @@
+"""The command line: a thin layer of arguments and views over the rest."""

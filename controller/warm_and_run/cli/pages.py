@@ -1,0 +1,128 @@
+"""The output of `status` and `plan`."""
+
+import json
+from collections.abc import Iterator, Sequence
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from warm_and_run.cli.text import count, printable
+from warm_and_run.durations import show
+from warm_and_run.forecast import Facts
+
+Row = tuple[str, ...]
+
+
+def print_section(title: str, rows: Sequence[Row], first_width: int = 12) -> None:
+    """A heading over aligned rows. Every cell is plain text, never markup."""
+    console = Console(highlight=False)
+    console.print(Text(printable(title), "bold"), soft_wrap=True)
+    table = Table.grid(padding=(0, 0, 0, 2), pad_edge=True)
+    table.add_column(style="cyan", min_width=first_width, max_width=30, overflow="fold")
+    for _ in range(max(map(len, rows), default=1) - 1):
+        table.add_column(overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(printable(cell)) for cell in row))
+    for line in console.render_lines(table, pad=False) if rows else ():
+        text = Text.assemble(*((segment.text, segment.style or "") for segment in line))
+        text.rstrip()
+        console.print(text, soft_wrap=True)
+    console.print()
+
+
+def print_json(facts: Facts) -> None:
+    print(json.dumps(facts, indent=2))
+
+
+def print_status(facts: Facts) -> None:
+    for warehouse in facts["warehouses"]:
+        print_section(_title(warehouse), list(_state(warehouse)))
+
+
+def print_plan(facts: Facts) -> None:
+    print_section("This run", list(_overview(facts)))
+    for warehouse in facts["warehouses"]:
+        print_section(_title(warehouse), [*_state(warehouse), *_intent(warehouse)])
+    for outcome, title in (
+        ("refused", "Retried"),
+        ("unknown", "Retried only if the work is safe to repeat"),
+        ("crash", "Retried once, only if the work is safe to repeat"),
+    ):
+        if rules := [
+            (rule["name"], rule["summary"]) for rule in facts["rules"] if rule["outcome"] == outcome
+        ]:
+            print_section(title, rules)
+
+
+def _title(warehouse: Facts) -> str:
+    what = " ".join(filter(None, (warehouse["engine"], warehouse["warehouse"])))
+    return (
+        f"{warehouse['name']} ({what})"
+        if what != warehouse["name"].replace(":", " ")
+        else str(warehouse["name"])
+    )
+
+
+def _overview(facts: Facts) -> Iterator[Row]:
+    yield "settings", facts["settings_file"] or "no file"
+    if dbt := facts["dbt"]:
+        yield "dbt", f"profile {dbt['profile']}, target {dbt['target']} ({dbt['type']})"
+    if facts["no_warehouse"]:
+        yield "warehouses", f"none to manage: {facts['no_warehouse']}"
+    for name, nodes in facts["unmanaged_model_warehouses"].items():
+        yield "not managed", f"{name}, used by {count(nodes, 'node')} in the last manifest; add it with -w"
+    if facts["deadline_seconds"]:
+        yield "deadline", show(facts["deadline_seconds"])
+
+
+def _state(warehouse: Facts) -> Iterator[Row]:
+    size = f" ({warehouse['size']})" if warehouse["size"] else ""
+    yield "state", warehouse["state"] + size + (f": {warehouse['detail']}" if warehouse["detail"] else "")
+    if (seconds := warehouse["auto_stop_seconds"]) is not None:
+        yield "auto-stop", show(seconds) if seconds else "never"
+    if note := warehouse["note"]:
+        life = "EXPIRED at {}; run `warm-and-run restore`" if note["expired"] else "good until {}"
+        raised = f"raised from {show(note['original_seconds'])} by run {note['run']}"
+        yield "note", f"{raised}; {life.format(note['until'])}"
+    if warehouse["note_problem"]:
+        yield "note", f"not used: {warehouse['note_problem']}"
+
+
+def _intent(warehouse: Facts) -> Iterator[Row]:
+    yield "hold", f"{warehouse['hold']['action']}: {warehouse['hold']['why']}"
+    if grants := warehouse["grants"]:
+        yield "grants", "\n".join(f"{need}: {grant}" for need, grant in grants.items())
+    for policy in warehouse["policies"]:
+        subject = "" if policy["entity"] == "default" else f"{policy['entity']}, {policy['kind']}: "
+        label = "extractions" if policy["kind"] == "extract" and not subject else "retries"
+        yield label, subject + ", ".join(_field(key, field) for key, field in policy["fields"].items())
+    if not warehouse["policies"]:
+        yield "retries", "none: a local engine fails at once"
+    if wait := warehouse["worst_wait"]:
+        parts = {
+            "wake": "wake",
+            "retry_wait": "waits",
+            "rewake": "waking again",
+            "driver": "in the build's driver",
+        }
+        detail = ", ".join(
+            f"{show(wait[f'{key}_seconds'])} {words}"
+            for key, words in parts.items()
+            if wait[f"{key}_seconds"]
+        )
+        yield "worst wait", f"{show(wait['total_seconds'])}: {detail} ({wait['driver']})"
+    if cost := warehouse["cost"]:
+        unit = cost["unit"]
+        yield "idle gap", f"up to {cost['idle_gap']:g} {unit} more each, at {cost['per_hour']:g} an hour"
+        each_use, daily = cost["lost_machine_per_use"], cost["lost_machine_per_day"]
+        lost = f"up to {each_use:g} {unit} more after each use, and {daily:g} a day, until a restore"
+        yield "lost machine", lost if daily else "nothing: no setting is changed"
+
+
+def _field(key: str, field: Facts) -> str:
+    value = field["value"]
+    written = (
+        value if key == "max_attempts" else " ".join(map(show, value)) if key == "delays" else show(value)
+    )
+    return f"{key} {written} [{field['from']}]"

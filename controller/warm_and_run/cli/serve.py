@@ -1,0 +1,69 @@
+"""`sandbox`: simulated warehouses to try things on."""
+
+import json
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from warm_and_run import durations
+from warm_and_run.errors import SettingsError
+from warm_and_run_engines.sandbox import OFFLINE_ENV, Sandbox
+
+SNOWFLAKE, DATABRICKS = "TRANSFORM_WH", "1234abcd5678ef90"
+
+
+@contextmanager
+def three_clouds(slowest: float) -> Iterator[tuple[Sandbox, dict[str, dict[str, Any]]]]:
+    """A cold warehouse of each cloud, and the `warehouses` table of settings for them."""
+    with Sandbox() as sandbox:
+        sandbox.snowflake.add(SNOWFLAKE, wake=slowest / 3, auto_stop=60, comment="Owned by the data team")
+        sandbox.databricks.add(DATABRICKS, name="Lake", wake=slowest, auto_stop=10)
+        yield (
+            sandbox,
+            {
+                "transform": {
+                    "engine": "snowflake",
+                    "warehouse": SNOWFLAKE,
+                    "connection": sandbox.snowflake.connection(),
+                },
+                "lake": {
+                    "engine": "databricks",
+                    "warehouse": DATABRICKS,
+                    "connection": sandbox.databricks.connection(),
+                },
+                "bq": {"engine": "bigquery", "connection": sandbox.bigquery.connection()},
+            },
+        )
+
+
+def as_toml(warehouses: dict[str, dict[str, Any]]) -> str:
+    def value(item: Any) -> str:
+        if isinstance(item, dict):
+            return "{ " + ", ".join(f"{key} = {value(each)}" for key, each in item.items()) + " }"
+        return json.dumps(item)
+
+    tables = [
+        f"[warehouses.{name}]\n" + "".join(f"{key} = {value(item)}\n" for key, item in table.items())
+        for name, table in warehouses.items()
+    ]
+    return "\n".join(tables)
+
+
+def serve(wake: str) -> None:
+    try:
+        slowest = durations.parse(wake)
+    except ValueError as error:
+        raise SettingsError(f"--wake: {error}") from None
+    ending = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
+    signal.pthread_sigmask(signal.SIG_BLOCK, ending)
+    with three_clouds(slowest) as (_, warehouses):
+        exports = "".join(f"#   export {name}={value}\n" for name, value in OFFLINE_ENV.items())
+        print(f"# Simulated warehouses. To keep the SDKs and dbt off the network:\n{exports}")
+        print(as_toml(warehouses), end="", flush=True)
+        print(
+            "warm-and-run: serving until Ctrl-C. Save the settings from stdout, and use them with -c.",
+            file=sys.stderr,
+        )
+        signal.sigwait(ending)

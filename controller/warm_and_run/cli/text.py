@@ -1,0 +1,43 @@
+"""Words for the terminal."""
+
+import re
+
+from warm_and_run.durations import show
+from warm_and_run.report import Report
+from warm_and_run.retrying import spent_label
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def printable(text: str) -> str:
+    """A name or a vendor's message must not be able to move the cursor."""
+    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def summary(report: Report) -> str:
+    """The one line that ends a run."""
+    verdict = report.outcome
+    if verdict == "spent":
+        verdict = f"{spent_label(report.attempts - 1)} ({report.attempt_log[-1].rule})"
+    elif report.command == "wake" and verdict == "passed" and not report.attempts:
+        verdict = "done"
+    parts = [f"{verdict} in {show(report.seconds)}"]
+    if report.exit_code:
+        parts.append(f"exit {report.exit_code}")
+    if report.attempts and report.outcome != "spent":
+        parts.append(count(report.attempts, "attempt"))
+    if wakes := [
+        each.wake_seconds for each in report.warehouses if each.woke and each.wake_seconds is not None
+    ]:
+        parts.append(f"woke {len(wakes)} in {show(max(wakes))}")
+    ends = [each.restore for each in report.warehouses] + [
+        "stopped" for each in report.warehouses if each.stopped
+    ]
+    for end, words in (("restored",) * 2, ("handed over",) * 2, ("stopped",) * 2, ("owed", "NOT RESTORED")):
+        if end in ends:
+            parts.append(f"{words} {ends.count(end)}")
+    return " · ".join(parts)

@@ -1,0 +1,44 @@
+"""The exceptions that callers may catch, and the exit codes that are ours rather than the build's."""
+
+RESTORE_OWED = 123
+TIMED_OUT = 124
+NOT_STARTED = 125
+CANNOT_RUN = 126
+NOT_FOUND = 127
+
+
+class WarmAndRunError(Exception):
+    """The base of every exception that this package raises."""
+
+    exit_code = NOT_STARTED
+
+
+class SettingsError(WarmAndRunError, ValueError):
+    """The settings or the arguments are wrong. The message names the key and the mend."""
+
+
+class WakeFailed(WarmAndRunError):
+    """A warehouse could not be made ready. Its cause is the engine's own exception."""
+
+
+class RetriesExhausted(WarmAndRunError):
+    """Every attempt met a listed error. Its cause is the last one."""
+
+
+class RestoreFailed(WarmAndRunError):
+    """A timeout is still raised. The message gives the command that mends it."""
+
+    exit_code = RESTORE_OWED
+
+
+class CommandError(WarmAndRunError):
+    """The command cannot be started."""
+
+    def __init__(self, message: str, exit_code: int = NOT_STARTED) -> None:
+        super().__init__(message)
+        self.exit_code = exit_code
+
+
+def words_of(error: BaseException) -> str:
+    """An engine's error in its own words."""
+    return str(error).strip() or type(error).__name__

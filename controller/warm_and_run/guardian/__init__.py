@@ -1,0 +1,1 @@
+"""The guardian: a detached process that stops the build and restores if this process dies."""

@@ -1,0 +1,32 @@
+"""Running blocking work from async code."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+async def in_thread(work: Callable[[], T], on_cancel: Callable[[], None] = lambda: None) -> T:
+    """A cancelled task still waits for `work` to end, since that may be a restore.
+
+    The thread is its own, because a 20-minute wake must not take one of the loop's few.
+    """
+    import asyncio
+    from concurrent.futures import ThreadPoolExecutor
+    from contextvars import copy_context
+
+    executor = ThreadPoolExecutor(1, thread_name_prefix="warm-and-run")
+    future = asyncio.wrap_future(executor.submit(copy_context().run, work))
+    executor.shutdown(wait=False)
+    cancelled: asyncio.CancelledError | None = None
+    while not future.done():
+        try:
+            await asyncio.wait([future])
+        except asyncio.CancelledError as error:
+            cancelled = error
+            on_cancel()
+    if cancelled:
+        for note in getattr(future.exception(), "__notes__", ()):
+            cancelled.add_note(note)
+        raise cancelled
+    return future.result()

@@ -1,0 +1,55 @@
+"""Finding the secrets that we hold, and taking them out of anything that we say or store."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+MASK = "*****"
+_SECRET_KEY = re.compile(
+    r"pass(word|wd|phrase|code)|pwd|secret|token|private_key|credentials|keyfile_json|dsn"
+)
+_ONLY_POINTS_AT_ONE = re.compile(r"_(file|path|filepath|uri|url|endpoint|env|audience)$")
+_SECRET_VARIABLE = re.compile(r"(TOKEN|SECRET|PASSWORD|PASSPHRASE|_PWD)$")
+_URL_SECRET = r"(?<=://)[^/\s:@]+:[^/\s@]+(?=@)|(?<=token=)[^&\s,'\"*]+"
+
+
+def is_secret_key(key: str) -> bool:
+    return bool(_SECRET_KEY.search(key.lower())) and not _ONLY_POINTS_AT_ONE.search(key.lower())
+
+
+def in_connection(connection: Mapping[str, Any]) -> Iterator[str]:
+    for key, value in connection.items():
+        if isinstance(value, Mapping):
+            yield from in_connection(value)
+        elif is_secret_key(str(key)) and type(value) in (str, int):
+            yield str(value)
+
+
+def in_environment() -> Iterator[str]:
+    for name, value in os.environ.items():
+        if name.startswith("DBT_ENV_SECRET") or (_SECRET_VARIABLE.search(name) and len(value) >= 8):
+            yield value
+
+
+class Redactor:
+    def __init__(self, secrets: Iterable[str] = ()) -> None:
+        # Drivers quote a value as it is, or as its repr.
+        forms = {form for secret in secrets for form in (secret.strip(), repr(secret)[1:-1]) if form.strip()}
+        self._forms = sorted(forms, key=len, reverse=True)
+
+    def __call__(self, text: str) -> str:
+        for form in self._forms:
+            if len(form) >= 4:
+                text = text.replace(form, MASK)
+            elif form in text:  # as part of a word, so short a secret gives itself away by its mask
+                text = re.sub(rf"(?<![\w./-]){re.escape(form)}(?![\w/-]|\.\w)", MASK, text)
+        return re.sub(_URL_SECRET, MASK, text) if "://" in text or "token=" in text else text
+
+    def within(self, value: Any) -> Any:
+        """A copy of JSON-like data with every string redacted."""
+        if isinstance(value, dict):
+            return {key: self.within(item) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [self.within(item) for item in value]
+        return self(value) if isinstance(value, str) else value

@@ -1,0 +1,248 @@
+"""The shape of the settings."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    PrivateAttr,
+    model_validator,
+)
+from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
+
+import warm_and_run_engines as engines
+from warm_and_run import durations
+from warm_and_run.classify import user_rule
+from warm_and_run.policy import EXTRACTION_DELAYS, Level, Policy, cascade
+from warm_and_run_engines.keys import suggest
+from warm_and_run_engines.rule import Outcome, Rule
+
+Kind = Literal["read", "write", "extract"]
+
+
+class BadKey(ValueError):
+    """A fault in one key of the table that is being checked."""
+
+    def __init__(self, key: str, problem: str) -> None:
+        super().__init__(problem)
+        self.key = key
+
+
+def plain_key(key: object) -> str:
+    return str(key).strip().lower().replace("-", "_")
+
+
+def _plain_keys(table: Any) -> Any:
+    if not isinstance(table, Mapping):
+        return table
+    plain: dict[str, Any] = {}
+    for key, value in table.items():
+        if plain_key(key) in plain:
+            raise BadKey(key, "is set twice, in two spellings; remove one")
+        plain[plain_key(key)] = value
+    return plain
+
+
+def _one_of(*words: str) -> BeforeValidator:
+    def check(written: object) -> str:
+        word = str(written).strip().lower().replace("_", "-").replace(" ", "-")
+        if word not in words:
+            raise ValueError(f"{str(written)[:40]!r} is not known; {suggest(word, words)}")
+        return word
+
+    return BeforeValidator(check)
+
+
+def _above_zero(seconds: float) -> float:
+    if not seconds:
+        raise ValueError('must be longer than 0s, as in "10m"; leave it out for the default')
+    return seconds
+
+
+def _attempts(count: Any) -> Any:
+    if isinstance(count, bool) or not str(count).strip().isdecimal() or not 1 <= int(count) <= 1000:
+        raise ValueError("must be a whole number from 1 to 1000; it counts all tries, so 1 means no retry")
+    return count
+
+
+def _listed(delays: Any) -> Any:
+    if isinstance(delays, list | tuple) and not delays:
+        raise ValueError("must not be empty; for no retry, set max_attempts = 1")
+    return delays.split(",") if isinstance(delays, str) else delays
+
+
+Duration = Annotated[float, BeforeValidator(durations.parse), PlainSerializer(lambda value: f"{value:f}s")]
+Span = Annotated[Duration, AfterValidator(_above_zero)]
+EngineName = Annotated[str, _one_of(*engines.NAMES)]
+
+
+class _Table(BaseModel):
+    model_config = ConfigDict(
+        frozen=True, str_strip_whitespace=True, hide_input_in_errors=True, defer_build=True
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, table: Any) -> Any:
+        table = _plain_keys(table)
+        for key in table if isinstance(table, Mapping) else ():
+            if key not in cls.model_fields:
+                raise BadKey(key, f"is not a known key; {suggest(key, cls.model_fields)}")
+        return table
+
+
+class Retry(_Table):
+    """One level of the policy cascade."""
+
+    max_attempts: Annotated[int, BeforeValidator(_attempts)] | None = None
+    delays: Annotated[tuple[Duration, ...], BeforeValidator(_listed)] | None = None
+    base_delay: Span | None = None
+    max_delay: Span | None = None
+
+    @model_validator(mode="after")
+    def _one_form(self) -> Self:
+        if self.delays and (self.base_delay or self.max_delay):
+            raise BadKey("delays", "cannot stand beside base_delay or max_delay; keep one form")
+        return self
+
+    def level(self, source: str) -> Level:
+        return source, {key: value for key, value in vars(self).items() if value is not None}
+
+
+class Entity(_Table):
+    read: Retry | None = None
+    write: Retry | None = None
+
+
+class Warehouse(_Table):
+    engine: EngineName
+    warehouse: str | None = None
+    raise_to: Span = 3600.0
+    hold: Annotated[str, _one_of("auto", "raise", "keep-alive", "none")] = "auto"
+    wake_timeout: Span = 1200.0
+    max_hold: Span = 12 * 3600.0
+    connection: Annotated[dict[str, Any], BeforeValidator(_plain_keys)] = Field(default={}, repr=False)
+    retry: Retry | None = None
+    entities: dict[str, Entity] = {}
+
+    @model_validator(mode="after")
+    def _named_if_it_sleeps(self) -> Self:
+        sleeps = engines.engine_class(self.engine).sleeps
+        if sleeps and not self.warehouse:
+            raise BadKey("warehouse", f"is missing; add the name or id that {self.engine} knows it by")
+        if self.warehouse and not sleeps:
+            raise BadKey("warehouse", f"means nothing to {self.engine}; remove it, and use `connection`")
+        return self
+
+
+class UserRule(_Table):
+    name: str = Field(pattern=r"^[\w.-]{1,64}$")
+    engine: EngineName
+    pattern: str
+    outcome: Annotated[str, _one_of("refused", "unknown")] = "refused"
+
+    @model_validator(mode="after")
+    def _usable(self) -> Self:
+        engine = engines.engine_class(self.engine)
+        if not engine.cloud:
+            raise BadKey(
+                "engine", f"{self.engine} is local, and local engines are never retried; remove the rule"
+            )
+        if any(rule.name == self.name for rule in engine.rules):
+            raise BadKey("name", f"{self.name!r} is a built-in rule; choose another name")
+        try:
+            self.rule()
+        except ValueError as error:
+            raise BadKey("pattern", str(error)) from None
+        return self
+
+    def rule(self) -> Rule:
+        return user_rule(self.name, self.engine, self.pattern, Outcome(self.outcome))
+
+
+class Settings(_Table, BaseSettings):
+    """Everything that a run can be told. Built directly, it holds only what it is given."""
+
+    model_config = SettingsConfigDict(
+        env_prefix="WARM_AND_RUN_", env_nested_delimiter="__", validate_default=False
+    )
+
+    warehouses: dict[str, Warehouse] = Field(default={}, max_length=1000)
+    retry: Retry | None = None
+    rules: list[UserRule] = Field(default=[], max_length=100)
+    timeout: Span | None = None
+    deadline: Span | None = None
+    grace: Span = 10.0
+    no_retry: bool = False
+    idempotent: bool = False
+    stop_after: bool = False
+    report: Path | None = None
+    quiet: bool = False
+    verbose: bool = False
+
+    _file: Path | None = PrivateAttr(default=None)
+
+    @classmethod
+    def settings_customise_sources(
+        cls,
+        settings_cls: type[BaseSettings],
+        init_settings: PydanticBaseSettingsSource,
+        env_settings: PydanticBaseSettingsSource,
+        dotenv_settings: PydanticBaseSettingsSource,
+        file_secret_settings: PydanticBaseSettingsSource,
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        return (init_settings,)  # `load` merges the rest, so that it can say where a bad value came from
+
+    @property
+    def file(self) -> Path | None:
+        """The file that these settings were read from."""
+        return self._file
+
+    @model_validator(mode="after")
+    def _policies_add_up(self) -> Self:
+        for policy in self.policies().values():
+            if policy.delays is None and policy.max_delay < policy.base_delay:
+                longest, first = durations.show(policy.max_delay), durations.show(policy.base_delay)
+                written = policy.sources["max_delay"].replace("built-in", policy.sources["base_delay"])
+                raise BadKey(
+                    f"{written}.max_delay",
+                    f"is {longest}, which is below base_delay ({first}); set it to at least that",
+                )
+        return self
+
+    def policy(self, name: str | None = None, entity: str | None = None, kind: Kind = "write") -> Policy:
+        """The effective policy for work on a warehouse."""
+        warehouse = self.warehouses.get(name or "")
+        levels: list[tuple[str, Retry | None]] = []
+        if kind != "extract":
+            levels += [
+                ("retry", self.retry),
+                (f"warehouses.{name}.retry", warehouse.retry if warehouse else None),
+            ]
+        if warehouse and entity:
+            side = "write" if kind == "write" else "read"
+            spelt = [key for key in warehouse.entities if key.casefold() == entity.casefold()]
+            for key in [entity] if entity in spelt else spelt[:1]:
+                levels.append(
+                    (f'warehouses.{name}.entities."{key}".{side}', getattr(warehouse.entities[key], side))
+                )
+        written = [retry.level(source) for source, retry in levels if retry]
+        if self.no_retry:
+            written.append(("no_retry", {"max_attempts": 1}))
+        return cascade(written, EXTRACTION_DELAYS) if kind == "extract" else cascade(written)
+
+    def policies(self) -> dict[tuple[str | None, str | None, Kind], Policy]:
+        """Every distinct policy that these settings spell out, by warehouse, entity and kind."""
+        wanted: list[tuple[str | None, str | None, Kind]] = [(None, None, "write")]
+        for name, warehouse in self.warehouses.items():
+            wanted.append((name, None, "write"))
+            for key, entity in warehouse.entities.items():
+                wanted += [(name, key, "read"), (name, key, "extract")] if entity.read else []
+                wanted += [(name, key, "write")] if entity.write else []
+        return {each: self.policy(*each) for each in wanted}

@@ -1,0 +1,34 @@
+"""`${VAR}` in a warehouse's name and connection."""
+
+import os
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from warm_and_run.errors import SettingsError
+
+_REFERENCE = re.compile(r"\$\$\{|\$\{\s*([A-Za-z_]\w*)\s*(?::-([^}]*))?\}")
+_KEEPS_SPACES = re.compile(r"pass(word|wd|phrase)$|pwd$")
+
+
+def expand(value: Any, place: str) -> Any:
+    """Fill in variables, and drop the stray spaces around everything but a password. `$${` is `${`."""
+    if isinstance(value, Mapping):
+        return {key: expand(item, f"{place}.{key}") for key, item in value.items()}
+    if isinstance(value, list):
+        return [expand(item, place) for item in value]
+    if not isinstance(value, str):
+        return value
+
+    def fill(reference: re.Match[str]) -> str:
+        name, default = reference.groups()
+        if name is None:
+            return "${"
+        if default is not None:
+            return os.environ.get(name) or default
+        if name not in os.environ:
+            raise SettingsError(f"{place}: the variable {name} is not set; export it")
+        return os.environ[name]
+
+    text = _REFERENCE.sub(fill, value)
+    return text if _KEEPS_SPACES.search(place) else text.strip()

@@ -1,0 +1,27 @@
+"""A warehouse that a run manages, with everything about it resolved."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from warm_and_run_engines import engine_class
+from warm_and_run_engines.interface import Engine
+
+
+@dataclass(frozen=True)
+class Spec:
+    name: str
+    engine: str
+    warehouse: str | None
+    connection: Mapping[str, Any] = field(repr=False)
+    hold: str
+    raise_to: float
+    wake_timeout: float
+    max_hold: float
+
+    @property
+    def kind(self) -> type[Engine]:
+        return engine_class(self.engine)
+
+    def new_engine(self) -> Engine:
+        return self.kind(self.warehouse, self.connection)
