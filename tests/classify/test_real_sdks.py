@@ -126,6 +126,18 @@ def test_snowflake_statement(snowflake, spoil, expected):
     assert_judged(raised_by(snowflake.insert), expected)
 
 
+def test_snowflake_gone_in_a_session(snowflake):
+    """A statement that could not be sent was refused, but that is no proof of a failed login."""
+    connection = snowflake.connect()
+    snowflake.server.close()
+    once = {"_no_retry": True} if snowflake.old else {}
+    # The first try may still meet a connection that was kept open.
+    errors = [raised_by(lambda: connection.cursor().execute(INSERT, **once)) for _ in range(2)]
+    with suppress(Exception):
+        connection.close(retry=False)
+    assert_judged(errors[-1], "snowflake-unreachable")
+
+
 def test_snowflake_suspended(snowflake):
     """A suspended warehouse that will not resume by itself has refused the statement."""
     snowflake.server.add("WH", auto_resume=False)

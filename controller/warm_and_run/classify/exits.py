@@ -12,7 +12,8 @@ _PYTHON = (
 )
 _OTHERS = (
     r"(?i)(?:[\w.]+: )?(?:exit status|(?:bash command failed\. )?(?:the )?(?:process|command|task|script)"
-    r"(?: [\w-]+){1,5} (?:exit|return)(?: code| status)|\S+ exited with (?:code|status))"
+    r"(?: [\w-]+){1,5} (?:exit|return)(?: code| status)|\S+ exited with (?:code|status)"
+    r"|(?:job|recipe \S+) failed(?::| on line \d+ with| with) exit code|failed to run task \S+ exit status)"
     r":? (-?\d{1,3})\.?$"
 )
 _SEGFAULT = -signal.SIGSEGV.value

@@ -18,6 +18,7 @@ class Failure:
     trail: str = ""  # where it happened: frames, or what dbt's log adds
     error: BaseException | None = field(default=None, compare=False)
     exit_code: int | None = None  # for a process that ended with no word of its own
+    logged_as_error: bool = False
     cause: Failure | None = None  # the failure that this one only passes on
     during: Failure | None = None  # another failure, which was being handled when this one struck
 

@@ -18,6 +18,7 @@ MAX_LINES = 20_000
 QUIET_ERRORS = 20  # how many of the last lines are tried as errors although no word in them says so
 
 _OURS = "warm-and-run:"
+_NESTED_KEY = r"\s+(?:- )?[a-z_]+: "
 _GO_CRASH = r"panic: |panic occurred! |fatal error: |SIG[A-Z]+: |Fatal Python error: "
 _GO_STACK = (
     r"$|\s|\[signal |goroutine \d|runtime stack:|created by |PC=|signal arrived|\.\.\.|[\w./*()\[\]-]+\(.*\)$"
@@ -187,7 +188,9 @@ class _Scan:
         remark = Remark.OTHER if self.dbt.is_chatter(line) else remark_of(line)
         if remark is Remark.FAILURE or (remark is Remark.OTHER and self._is_quiet_error(at)):
             text, end = read_message(self.lines, at)
-            self._add(Failure(text))
+            if not line.level and regex(_NESTED_KEY).match(line.text):
+                text = line.text  # its indentation keeps any rule from matching
+            self._add(Failure(text, logged_as_error=line.level == "error"))
             return end
         if remark is Remark.RECOVERY:
             self._recover(line.text)

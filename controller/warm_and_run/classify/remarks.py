@@ -29,6 +29,7 @@ _ECHO = (
     r"(?:build|task|job|command|step|run|script|pipeline|load|execution|process|flow|dbt) (?:has )?failed"
     r"(?: with exception| after [\d.hms ]+| in [\d.hms ]+)?[.!]*$"
     r"|(?:failed|error|fatal|aborted!|aborting|giving up|oracle import error)[.!:]*$"
+    r"|finished in state failed\("
 )
 _NOISE = (
     r"g?make(?:\[\d+\])?: (?:Leaving|Entering|Target .{0,200} not remade|\*\*\* (?:Waiting|Deleting))"

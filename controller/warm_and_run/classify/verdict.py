@@ -92,7 +92,7 @@ def _interrupted(failure: Failure, rules: Sequence[Rule]) -> Iterator[tuple[Rule
 
 
 def _rule_for(failure: Failure, trail: str, rules: Sequence[Rule]) -> Rule | None:
-    starts = wording.starts(failure.text)
+    starts = wording.starts(failure.text, failure.logged_as_error)
     return next((rule for rule in rules if _fits(rule, failure, trail, starts)), None)
 
 

@@ -26,7 +26,7 @@ _NEVER_TRANSIENT = (
     r"|^_?(?:psycopg|pymysql|MySQLdb|mysql|duckdb|sqlite3)\w*\."
 )
 _CLASS = r"(?:\w+\.)*[A-Z]\w*[a-z]\w*"
-_LEAD_IN = r"\(([\w.]+)\) |([^\n]{1,160}?)(?::\s+| - )(?:\.\.\.\s?)?"
+_LEAD_IN = r"\(([\w.]+)\) |(\S[^\n]{0,160}?)(?::\s+| - )(?:\.\.\.\s?)?"
 _STOPPED = r"(?:\w+\.)*(?:KeyboardInterrupt|SystemExit|CancelledError|GeneratorExit|MemoryError)\b"
 
 # A line of SQL or a row of data, whatever words it holds.
@@ -44,13 +44,22 @@ _FURTHER = (
 _BEFORE_VALUE = r"(?i)\b(?:value|values|row|record|literal|string|input|got|expected)\b[^:\n]{0,40}:"
 
 
-def starts(text: str) -> list[int]:
-    """Offsets at which the error itself may begin: at 0, and after each lead-in such as "load failed: "."""
-    found = [0]
-    while len(found) < 10 and (lead := regex(_LEAD_IN).match(text, found[-1])):
-        if not _only_introduces(lead[1] or lead[2]):
+def starts(text: str, is_error: bool = True) -> list[int]:
+    """Offsets at which the error itself may begin: at 0, and after each lead-in such as "load failed: ".
+
+    Until something `is_error`, a bare "word: " could as well be the key of a value.
+    """
+    found, at = [0], 0
+    for _ in range(10):
+        lead = regex(_LEAD_IN).match(text, at)
+        if lead is None or not _only_introduces(words := lead[1] or lead[2]):
             break
-        found.append(lead.end())
+        at = lead.end()
+        is_error = (
+            is_error or not regex(r"[A-Z]?[a-z_-]+").fullmatch(words) or bool(regex(FAILING).search(words))
+        )
+        if is_error:
+            found.append(at)
     return found
 
 

@@ -134,7 +134,7 @@ RULES: tuple[Rule, ...] = _SDK.rules(
         "bigquery",
         Outcome.UNKNOWN,
         "a script failed at one of its statements, and the earlier ones stand",
-        "cloud.google.com/bigquery/docs/multi-statement-queries",
+        "fhoffa/code_snippets#4",
         pattern=rf"(?={GAP} at \[\d+:\d+\])(?:{_JOB_FAILED}|{_RATE_LIMIT})",
         unless=_PERMANENT,
     ),

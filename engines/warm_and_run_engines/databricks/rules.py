@@ -67,6 +67,7 @@ _STARTING = (
     r"|[\w .-]{0,80}is not ready to accept connections \(current state: STARTING\)"
     r"|Cluster \S{1,80} is in unexpected state (?:Pending|Restarting))"
 )
+_NO_ANSWER = f"{_transport(f'(?:{NOT_SENT}|{CUT_OFF})')}|{_5XX}|{_500}|{_GAVE_UP}"
 _SESSION_LOST = rf"{_SAID}Invalid SessionHandle\b"
 
 _FRAME = r'databricks/(?:sdk|sql)/[^"\n]{1,80}", line \d+, in '
@@ -153,7 +154,7 @@ RULES: tuple[Rule, ...] = _SDK.rules(
         Outcome.REFUSED,
         "opening a session met a 5xx or no reply; never a rejected login",
         _OBSERVED,
-        pattern=f"{_transport(f'(?:{NOT_SENT}|{CUT_OFF})')}|{_5XX}|{_500}|{_GAVE_UP}",
+        pattern=_NO_ANSWER,
         needs=(_CONNECTING,),
         unless=_PERMANENT,
     ),
@@ -173,7 +174,7 @@ RULES: tuple[Rule, ...] = _SDK.rules(
         Outcome.UNKNOWN,
         "a request failed after the work had been accepted",
         "databricks/databricks-sql-go, internal/client/client.go",
-        pattern=f"{_503}|{_429}|{_STARTING}|{_transport(NOT_SENT)}",
+        pattern=f"{_503}|{_429}|{_STARTING}|{_NO_ANSWER}",
         needs=(_TIED, _AFTERWARDS),
         unless=_PERMANENT,
     ),

@@ -102,7 +102,7 @@ RULES: tuple[Rule, ...] = _SDK.rules(
         "snowflake",
         Outcome.UNKNOWN,
         "a request failed after the statement had been accepted",
-        _OBSERVED,
+        "observed with connector 4.8.1 against a simulator",
         pattern=f"{_status('429|503')}|{_transport(NOT_SENT)}",
         needs=(_AFTERWARDS,),
         unless=MISCONFIGURED,
