@@ -146,6 +146,7 @@ def test_a_resume_that_is_not_green(start, results, code, exit_code):
     judgement = attempt(build, results, code=code)
     assert (decision(judgement), judgement.exit_code) == ("red", exit_code)
     assert statuses().keys() >= NODES.keys()
+    assert code or judgement.verdict.near_miss, "dbt said that all was well, so we must say why it is not"
 
 
 def test_what_dbt_accepts(start):
@@ -197,13 +198,13 @@ def test_another_failure_beside_a_listed_one(start, other, why):
     judgement = attempt(start(idempotent=True), [*BROKEN[:2], other])
     assert decision(judgement) == "red"
     assert why in judgement.verdict.reason
-    assert "503" in judgement.verdict.evidence
+    assert judgement.verdict.near_miss
 
 
 def test_an_ordinary_failure(start):
     """With no listed error involved there is nothing for us to explain."""
     judgement = attempt(start(), [result(A, "error", BAD_SQL)])
-    assert (decision(judgement), judgement.exit_code, judgement.verdict.evidence) == ("red", 1, "")
+    assert (decision(judgement), judgement.exit_code, judgement.verdict.near_miss) == ("red", 1, False)
 
 
 @pytest.mark.parametrize(
@@ -367,7 +368,7 @@ def test_results_that_cannot_be_resumed(start, written, why):
     judgement = attempt(start(idempotent=True), BROKEN, output=console(REFUSED), **written)
     assert decision(judgement) == "red"
     assert why in judgement.verdict.reason
-    assert judgement.verdict.evidence
+    assert judgement.verdict.near_miss
 
 
 @pytest.mark.parametrize("old", [MENDED, BROKEN], ids=["green", "red"])

@@ -49,8 +49,7 @@ class DbtBuild(Build):
         self._copy: Path | None = None
 
     def command(self) -> Command:
-        if self._log_marks is None:
-            self._log_marks = [LogMark.at_end_of(path) for path in self._log_paths]
+        self._log_marks = [LogMark.at_end_of(path) for path in self._log_paths]
         return replace(self._next, env={**self._next.env, NONCE_VARIABLE: self._nonce})
 
     def judge(self, ended: Ended) -> Judgement:
@@ -87,7 +86,7 @@ class DbtBuild(Build):
             assert self._whole
             if unmerged or self._whole.bad:
                 problem = unmerged or f"the resume did not run {self._whole.bad[0].name}"
-                return Diagnosis(Verdict(None, problem, problem))
+                return Diagnosis(Verdict(None, problem, near_miss=True))
             return None
         if fresh is None:
             return self._without_results(ended, console)

@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 
 from warm_and_run.classify import Verdict, classify_message
+from warm_and_run.classify.verdict import near_miss
 from warm_and_run.dbt.artifacts import Manifest, Result, Results
 from warm_and_run.dbt.repeatable import doubtful_hook, node_doubt
 from warm_and_run.dbt.transcript import Transcript
@@ -27,8 +28,8 @@ def at_login(verdict: Verdict) -> bool:
 
 
 def never(verdict: Verdict, reason: str) -> Diagnosis:
-    """No retry. The evidence of a listed error stays, so that the reason gets shown."""
-    return Diagnosis(replace(verdict, rule=None, reason=reason)) if verdict.rule else Diagnosis(verdict)
+    """No retry. The reason matters only if the error was a listed one."""
+    return Diagnosis(near_miss(verdict.rule, reason, verdict.evidence) if verdict.rule else verdict)
 
 
 def diagnose(
