@@ -319,7 +319,9 @@ BATCHES = {"successful": [["1", "2"]], "failed": [["2", "3"], ["3", "4"]]}
 
 def microbatch(build, *errors, begin=BEGIN):
     partial = result(A, "partial success", "PARTIAL SUCCESS (1/3)", batch_results=BATCHES)
-    said = (f"Unhandled error while executing \nException on worker thread. {each}" for each in errors)
+    said = (
+        f"[ERROR]: Unhandled error while executing \nException on worker thread. {each}" for each in errors
+    )
     nodes = {A: node("incremental", incremental_strategy="microbatch")}
     return attempt(build, [partial], nodes=nodes, output=console(*begin, *said), args={"target": "prod"})
 
@@ -386,6 +388,7 @@ def test_old_results_are_ignored(start, old):
         ({"output": console(NOTHING_RAN, FATAL_LOGIN).replace("\n", "\r\n")}, "retry"),
         ({"output": json_log(*BEGIN, NOTHING_RAN, FATAL_LOGIN)}, "retry"),
         ({"output": console(BEGIN[0], FATAL_LOGIN)}, "retry"),
+        ({"output": console(*BEGIN, NOTHING_RAN, f"[\x1b[31mERROR\x1b[0m]: {FATAL_LOGIN}")}, "retry"),
         ({"output": console(FATAL), "log": debug_log(*DEBUG_BEGIN, NOTHING_RAN)}, "retry"),
         ({"output": console(FATAL_LOGIN)}, "needs --idempotent"),
         ({"output": console(*BEGIN, FATAL_LOGIN)}, "needs --idempotent"),
@@ -398,7 +401,17 @@ def test_old_results_are_ignored(start, old):
         ({"output": console(BEGIN[0], "Encountered an error:\nCompilation Error\n  503")}, "red"),
     ],
     ids=[
-        *("terminal", "json", "while parsing", "quiet", "no evidence", "no count", "nodes ran", "hook began"),
+        *(
+            "terminal",
+            "json",
+            "while parsing",
+            "1.12",
+            "quiet",
+            "no evidence",
+            "no count",
+            "nodes ran",
+            "hook began",
+        ),
         *("shared log", "no-write-json", "crash", "signal", "typo"),
     ],
 )

@@ -12,6 +12,7 @@ LONGEST_LOG = 8 * MIB
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _STAMP = re.compile(r"\d\d:\d\d:\d\d(?:  |\.\d+ \[\w+ *\] \[(?P<thread>[^\]]*)\]: ?)")
+_ERROR_TAG = "[ERROR]: "  # from dbt 1.12
 _FATAL = "Encountered an error:"
 _BATCH_ERROR = re.compile(r"Unhandled error while executing.*\nException on worker thread\. ")
 _BATCH_FAILED = re.compile(r"Batch \d+ of \d+ ERROR ")
@@ -38,7 +39,7 @@ class Transcript:
                 events.append((stamp["thread"] or "", [line[stamp.end() :]]))
             else:
                 events[-1][1].append(line)
-        messages = tuple("\n".join(lines).strip() for _, lines in events)
+        messages = tuple("\n".join(lines).strip().removeprefix(_ERROR_TAG) for _, lines in events)
         return cls(messages, tuple(thread for thread, _ in events))
 
     def fatal_error(self) -> str | None:
