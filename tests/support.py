@@ -10,6 +10,10 @@ from pathlib import Path
 import psutil
 import tomli_w
 
+from warm_and_run.clock import Clock
+from warm_and_run.plan import make_plan
+from warm_and_run.settings.load import load
+
 CLI = [sys.executable, "-m", "warm_and_run"]
 LAKE = "1234abcd5678ef90"
 SNOWFLAKE_503 = "snowflake.connector.errors.ServiceUnavailableError: 290503: HTTP 503: Service Unavailable"
@@ -18,6 +22,27 @@ DATABRICKS_503 = (
 )
 
 _homes_in_use = set()
+
+
+class ManualClock(Clock):
+    def __init__(self):
+        self.time = 1_800_000_000.0
+
+    def now(self):
+        return self.time
+
+    wall = now
+
+    def drive(self, steps, until=lambda: False):
+        """Run a task's steps here, passing each wait in no time."""
+        for delay in steps:
+            self.time += delay
+            if until():
+                return
+
+
+def spec_of(table, name="wh"):
+    return make_plan(load({"warehouses": {name: table}})).warehouses[0]
 
 
 def snowflake(sandbox, warehouse="WH", grants="modify", **settings):
@@ -69,7 +94,7 @@ def eventually(condition, patience=60):
 
 def failing(text, times=99, code=1):
     """A build that counts its attempts in the file `attempts`, and prints `text` as it fails."""
-    script = 'echo $WARM_AND_RUN_ATTEMPT >> attempts; [ $WARM_AND_RUN_ATTEMPT -gt $2 ] || { echo "$1" >&2; exit $3; }'
+    script = 'n=$WARM_AND_RUN_ATTEMPT; echo $n >> attempts; [ $n -gt $2 ] || { echo "$1" >&2; exit $3; }'
     return ["sh", "-c", script, "sh", text, str(times), str(code)]
 
 

@@ -67,7 +67,12 @@ class Attempts:
             self._build.close()
         verdict = last.failure and last.failure.verdict
         if verdict and not verdict.rule:
-            self._emit(Detail("", f"not retried: {verdict.reason}"))
+            detail = (
+                f": {verdict.evidence}" if verdict.evidence and verdict.evidence != verdict.reason else ""
+            )
+            self._emit(
+                (Problem if verdict.near_miss else Detail)("", f"not retried: {verdict.reason}{detail}")
+            )
         return Result(last.code, "spent") if retrier.spent else last
 
     def _attempt(self) -> Result:
@@ -93,7 +98,7 @@ class Attempts:
                 self._on_stop()
                 child.stop(limits.interrupts)
             child.finish(hurry=lambda: not by_itself or limits.reached())
-        judgement = self._build.judge(Ended(child.returncode, child.tail.text())) if by_itself else None
+        judgement = self._build.judge(Ended(child.returncode, child.relay.tail.text())) if by_itself else None
         self._report(child, judgement, limits.clock.now() - began)
         if judgement:
             return self._judged(judgement)
@@ -118,9 +123,9 @@ class Attempts:
         rule = verdict.rule.name if verdict and verdict.rule else None
         code = judgement.exit_code if judgement else child.returncode
         name = blamed[0].name if blamed else ""
-        self._emit(AttemptEnded(name, self._number, code, seconds, rule, child.open_line))
-        if child.output_trouble:
-            self._emit(Problem("", f"the build's output could not be written: {child.output_trouble}"))
+        self._emit(AttemptEnded(name, self._number, code, seconds, rule, child.relay.stderr.open_line))
+        if child.relay.trouble:
+            self._emit(Problem("", f"the build's output could not be written: {child.relay.trouble}"))
 
     def _stop_leftovers(self) -> None:
         """What the failed attempt left running must not write beside the next one."""

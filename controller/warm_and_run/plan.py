@@ -33,6 +33,7 @@ class Plan:
     invocation: Invocation | None = None
     project: "Project | None" = None
     why_none: str = ""  # why there is no warehouse to manage
+    implied: bool = False  # its one warehouse is that of dbt's target
 
     def new_build(self) -> Build:
         if not (self.invocation and self.invocation.needs_warehouse):
@@ -47,7 +48,8 @@ class Plan:
         if name in self.settings.warehouses:
             words += ["-c", str(self.settings.file or "SETTINGS.toml"), "-w", name]
         elif self.project:
-            words += ["-w", name, "--", *_without_vars(self.argv)]
+            words += [] if self.implied else ["-w", name]
+            words += ["--", *_without_vars(self.argv)]
         else:
             words += ["-w", name]
         return self.redact(shlex.join(words))
@@ -77,7 +79,15 @@ def make_plan(settings: Settings, names: Sequence[str] = (), argv: Sequence[str]
     redact = secrets.Redactor([*found, *secrets.in_environment(), *(project.secrets if project else ())])
     rules = rules_for({spec.engine for spec in specs}, settings)
     return Plan(
-        settings, tuple(specs), rules, redact, tuple(argv), invocation, project, "" if specs else why_none
+        settings,
+        tuple(specs),
+        rules,
+        redact,
+        tuple(argv),
+        invocation,
+        project,
+        "" if specs else why_none,
+        not chosen,
     )
 
 
@@ -143,7 +153,5 @@ def _spec(name: str, written: Warehouse, target: Target) -> Spec:
 
 def _without_vars(argv: Sequence[str]) -> list[str]:
     """`--vars` may hold secrets that we know nothing of."""
-    return [
-        "--vars=..." if word.startswith("--vars=") else "..." if before == "--vars" else word
-        for before, word in zip(("", *argv), argv, strict=False)
-    ]
+    pairs = zip(("", *argv), argv, strict=False)
+    return [word for before, word in pairs if "--vars" not in (before, word.partition("=")[0])]

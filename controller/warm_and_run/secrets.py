@@ -32,18 +32,24 @@ def in_environment() -> Iterator[str]:
             yield value
 
 
+def _forms(secret: str) -> Iterator[str]:
+    """A driver may quote a value as its repr, or only the host of a URL or the id in an http_path."""
+    yield from (secret.strip(), repr(secret)[1:-1])
+    if part := re.fullmatch(r"https?://([^/:@]+)[:\d/]*|/?sql/.*/([\w-]+)/?(?:\?.*)?", secret.strip()):
+        yield part[1] or part[2]
+
+
 class Redactor:
     def __init__(self, secrets: Iterable[str] = ()) -> None:
-        # Drivers quote a value as it is, or as its repr.
-        forms = {form for secret in secrets for form in (secret.strip(), repr(secret)[1:-1]) if form.strip()}
+        forms = {form for secret in secrets for form in _forms(secret) if form.strip()}
         self._forms = sorted(forms, key=len, reverse=True)
 
     def __call__(self, text: str) -> str:
-        for form in self._forms:
-            if len(form) >= 4:
-                text = text.replace(form, MASK)
-            elif form in text:  # as part of a word, so short a secret gives itself away by its mask
-                text = re.sub(rf"(?<![\w./-]){re.escape(form)}(?![\w/-]|\.\w)", MASK, text)
+        folded = text.lower()  # Snowflake, for one, answers in upper case
+        for form in (form for form in self._forms if form.lower() in folded):
+            # As part of a word, a very short secret would give itself away by its mask.
+            edges = (r"(?<![\w./-])", r"(?![\w/-]|\.\w)") if len(form) < 4 else ("", "")
+            text = re.sub(re.escape(form).join(edges), MASK, text, flags=re.IGNORECASE)
         return re.sub(_URL_SECRET, MASK, text) if "://" in text or "token=" in text else text
 
     def within(self, value: Any) -> Any:

@@ -1,6 +1,7 @@
 """The note that keeps a warehouse's original timeout at the warehouse, where every machine sees it."""
 
 import json
+import re
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
@@ -36,6 +37,10 @@ class Note:
     @classmethod
     def decode(cls, text: str | bytes) -> "Note":
         """Read a note as outside input: anyone who can reach the warehouse may have written it."""
+        # Every format begins alike, so that a later one is known however long it is, or wherever it is cut.
+        head = text[:32] if isinstance(text, str) else text[:32].decode(errors="replace")
+        if (begins := re.match(r'\s*\{\s*"format"\s*:\s*([0-9]+)', head)) and int(begins[1]) > FORMAT:
+            raise NewerNote(f"its format is {begins[1]}, and this release reads {FORMAT}")
         if len(text) > MAX_BYTES:
             raise MalformedNote(f"it is longer than {MAX_BYTES} bytes")
         try:
@@ -43,8 +48,6 @@ class Note:
         except (ValueError, RecursionError):
             raise MalformedNote("it is not JSON") from None
         match fields:
-            case {"format": int(version)} if version > FORMAT:
-                raise NewerNote(f"its format is {version}, and this release reads {FORMAT}")
             case {
                 "format": 1,
                 "original": int(original),

@@ -12,8 +12,7 @@ from contextlib import suppress
 
 from warm_and_run.child.group import MARKER, Group
 from warm_and_run.child.interrupts import Interrupts
-from warm_and_run.child.relay import Relay, same_file
-from warm_and_run.child.tail import Tail
+from warm_and_run.child.relay import Relay
 from warm_and_run.errors import CANNOT_RUN, NOT_FOUND, CommandError
 from warm_and_run.guardian import client
 from warm_and_run.tasks import POLL
@@ -30,12 +29,10 @@ class Child:
             raise CommandError("this process ignores SIGCHLD, so every build would seem to pass")
         shared = os.getpgrp() if _foreground_group() is not None else None
         self.group = Group(os.urandom(8).hex(), shared, grace, first_signal)
-        self.tail = Tail()
-        # One channel keeps the order of the two streams, where they end up in the same place anyway.
-        self._relays = [Relay(target, self.tail) for target in ((1,) if same_file(1, 2) else (1, 2))]
+        self.relay = Relay()
         self._exited = threading.Event()
         env = {**env, MARKER: self.group.marker}
-        if not self._relays[0].is_terminal:
+        if not self.relay.stdout.is_terminal:
             env.setdefault("PYTHONUNBUFFERED", "1")
         for stream in (sys.stdout, sys.stderr):
             with suppress(Exception):
@@ -47,8 +44,7 @@ class Child:
             client.forget(self)
             raise
         finally:
-            for relay in self._relays:
-                relay.start()
+            self.relay.start()
         self.group.pid = self._process.pid
         self._tell_guardian()
         threading.Thread(target=self._reap, name="warm-and-run child", daemon=True).start()
@@ -56,14 +52,6 @@ class Child:
     @property
     def returncode(self) -> int:
         return -signal.SIGKILL if self._process.returncode is None else self._process.returncode
-
-    @property
-    def open_line(self) -> bool:
-        return self._relays[-1].open_line
-
-    @property
-    def output_trouble(self) -> OSError | None:
-        return next((relay.trouble for relay in self._relays if relay.trouble), None)
 
     def wait(self, interrupts: Interrupts, out_of_time: Callable[[], bool]) -> bool:
         """True if the build ended by itself, and False if it must be stopped."""
@@ -85,11 +73,9 @@ class Child:
         """Wait for the last output. A reader that has stalled holds us up only until `hurry`."""
         try:
             began = time.monotonic()
-            for relay in self._relays:
-                relay.build_ended()
-            for relay in self._relays:
-                while not relay.done.wait(POLL) and not (hurry() and time.monotonic() - began > 1):
-                    pass
+            self.relay.build_ended()
+            while not self.relay.done.wait(POLL) and not (hurry() and time.monotonic() - began > 1):
+                pass
         finally:
             client.forget(self)
 
@@ -98,8 +84,8 @@ class Child:
             return subprocess.Popen(
                 argv,
                 env=env,
-                stdout=self._relays[0].inlet,
-                stderr=self._relays[-1].inlet,
+                stdout=self.relay.stdout.inlet,
+                stderr=self.relay.stderr.inlet,
                 close_fds=False,  # `cmd <(...)` and make's jobserver pass descriptors down
                 start_new_session=self.group.shared is None,
             )
@@ -128,8 +114,7 @@ class Child:
         while interrupts.further:
             number = interrupts.further.popleft()
             if number == signal.SIGWINCH:
-                for relay in self._relays:
-                    relay.resize()
+                self.relay.resize()
             if number in (signal.SIGUSR1, signal.SIGUSR2, signal.SIGWINCH):
                 self._process.send_signal(number)
             elif not self._keyboard_sent(number):

@@ -10,7 +10,7 @@ from warm_and_run.classify.failure import Failure
 from warm_and_run.classify.lines import Line, read_lines
 from warm_and_run.classify.messages import joined, read_message
 from warm_and_run.classify.remarks import RECOVERING, Remark, remark_of, sounds_like_failure
-from warm_and_run.classify.verdict import MAX_FAILURES, SPENT, Verdict, decide, spent, unlisted
+from warm_and_run.classify.verdict import MAX_FAILURES, SPENT, Verdict, decide, near_miss, spent, unlisted
 from warm_and_run_engines.rule import Rule, regex
 
 MAX_OUTPUT = 512 * 1024  # characters
@@ -84,9 +84,9 @@ class _Scan:
             return unlisted("it recovered from its last error, and then failed with none", self.recovered)
         verdict = decide(self.failures, self.rules)
         if verdict.rule and self.dbt.unexplained:
-            return unlisted(f"{verdict.rule.name} matches, but dbt counts other failures beside it")
+            return near_miss(verdict.rule, "dbt counts other failures beside it")
         if verdict.rule and self.went_on:
-            return unlisted(f"{verdict.rule.name} matches, but the command went on after it", self.went_on)
+            return near_miss(verdict.rule, "the command went on after it", self.went_on)
         return verdict
 
     def _read(self, at: int) -> int:

@@ -21,10 +21,15 @@ class Verdict:
     rule: Rule | None  # None: not listed, and never retried. Of several listed failures, the least safe
     reason: str  # one sentence: why it matched, or why not
     evidence: str = ""  # the deciding line
+    near_miss: bool = False  # a listed error took part, so people will wonder why there was no retry
 
 
 def unlisted(reason: str, evidence: str = "") -> Verdict:
     return Verdict(None, reason, _shorten(evidence))
+
+
+def near_miss(rule: Rule, but: str, evidence: str = "") -> Verdict:
+    return Verdict(None, f"{rule.name} matches, but {but}", _shorten(evidence), near_miss=True)
 
 
 def spent(evidence: str) -> Verdict:
@@ -45,8 +50,7 @@ def decide(failures: Sequence[Failure], rules: Sequence[Rule]) -> Verdict:
             if rule is not None:
                 listed.append((rule, part))
             elif listed:
-                reason = f"{listed[0][0].name} matches, but an unlisted failure stands beside it"
-                return unlisted(reason, part.headline)
+                return near_miss(listed[0][0], "an unlisted failure stands beside it", part.headline)
             else:
                 return unlisted("the error that ended it is not on the list", part.headline)
     if not listed:

@@ -12,8 +12,11 @@ from warm_and_run.dbt.command import Invocation
 from warm_and_run.dbt.context import Context, contexts, launched
 from warm_and_run.dbt.files import read_yaml
 from warm_and_run.dbt.template import Renderer, UnsetVariable
+from warm_and_run.secrets import Redactor
 from warm_and_run_engines import NAMES, engine_class
 from warm_and_run_engines.interface import Target, Unmanageable
+
+_SAME_AS = {"mariadb": "mysql", "mysql5": "mysql"}  # dbt-mysql serves all three types
 
 
 @dataclass(frozen=True)
@@ -59,10 +62,7 @@ def discover(invocation: Invocation) -> Project:
     try:
         return replace(_agreed(possible), secrets=secrets)
     except Unmanageable as error:
-        message = str(error)
-        for secret in sorted(secrets, key=len, reverse=True):
-            message = message.replace(secret, "*****")
-        raise Unmanageable(message) from None
+        raise Unmanageable(Redactor(secrets)(str(error))) from None
 
 
 def _agreed(possible: list[Context]) -> Project:
@@ -103,7 +103,8 @@ def _read(context: Context) -> Project:
     output = renderer.render(written, f"{profile_name}.outputs.{target_name}")
     if not isinstance(output.get("type"), str):
         raise Unmanageable(f"the target {target_name} in {path} has no type")
-    return Project(profile_name, target_name, output["type"], output, frozenset(), context)
+    adapter = _SAME_AS.get(output["type"], output["type"])
+    return Project(profile_name, target_name, adapter, output, frozenset(), context)
 
 
 def _choices(context: Context) -> tuple[str | None, str | None, Mapping[str, Any]]:

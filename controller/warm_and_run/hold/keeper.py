@@ -9,7 +9,7 @@ from dataclasses import replace
 from warm_and_run.clock import REAL, Clock
 from warm_and_run.durations import show
 from warm_and_run.errors import words_of
-from warm_and_run.events import Event, KeptAlive, Notice, OnEvent, Problem, Raised
+from warm_and_run.events import Detail, Event, KeptAlive, Notice, OnEvent, Problem, Raised
 from warm_and_run.hold.restore import Restore, Unrestored
 from warm_and_run.hold.rules import Memory, Write, decide, remember
 from warm_and_run.spec import Spec
@@ -17,7 +17,8 @@ from warm_and_run.tasks import Steps
 from warm_and_run_engines.interface import Busy, Denied, Engine, EngineError, Reading, State, Timer
 
 SHORTEST_TICK, LONGEST_TICK = 1.0, 30.0
-_SETTLE = 3.0
+_SETTLE = 3.0  # how long to look out for a write of ours that got no reply
+_NOT_OURS = "another run has left its timeout raised, and this login may not restore it"
 
 # Tells the guardian what to remember, and whether a write is in flight. Raises Denied if it cannot.
 Guard = Callable[[Memory, bool], None]
@@ -41,7 +42,7 @@ class Keeper:
         self._writing = threading.Lock()  # the end waits for a write in flight, but not for a read
         self._opening = threading.Lock()
         self._last: Reading | None = None
-        self._opened = self._closed = self._grant_checked = False
+        self._opened = self._closed = self._grant_checked = self._has_written = False
         self._ends_at = math.inf
         self._settled_at = -math.inf
         self._why_not = "" if self._timer else "an edit would restart it"
@@ -96,51 +97,42 @@ class Keeper:
         yield from self._restore(stop_when_closed=False)
 
     def _restore(self, stop_when_closed: bool) -> Steps[None]:
-        if not self._timer or not (self.memory.writer or (self._opened and self._may_take_over())):
+        if not self._timer or not (self.memory.writer or self._finds_expired_note(self._timer)):
             return
-        unsettled = self._settled_at - self._clock.now()
         restore = Restore(self._spec.name, self._engine, self._timer, self._emit, self._clock)
-        steps = restore.steps(self.memory, unsettled=unsettled)
-        while True:
+        steps = restore.steps(self.memory, unsettled=self._settled_at - self._clock.now())
+        delay: float | None = 0
+        while delay is not None:
             with self._writing:
                 if stop_when_closed and self._closed:
                     return
                 try:
                     delay = next(steps, None)
+                except Unrestored as error:
+                    if self._has_raised(restore.reading) or not isinstance(error.__cause__, Denied):
+                        raise
+                    self._once(Problem(self._spec.name, _NOT_OURS))
+                    delay = None
                 finally:
                     self.memory, self.others_note = restore.memory, restore.others_note
-            if delay is None:
-                self.memory = replace(self.memory, seen=None, writer=False)
-                return
-            yield delay
+            if delay is not None:
+                yield delay
+        self.memory = replace(self.memory, seen=None, writer=False)
 
-    def _may_take_over(self) -> bool:
-        """Whether a run that never wrote finds an expired note that it could restore.
-
-        It has raised nothing, so neither a failed look nor a missing grant may turn its build red.
-        """
-        assert self._timer
+    def _finds_expired_note(self, timer: Timer) -> bool:
+        """For a run that never wrote. It has raised nothing, so a failed look must not turn it red."""
         try:
-            note = self._timer.read().note
-        except Exception:
-            return False
-        if not note or not note.expired(self._clock.wall()):
-            self.others_note = note is not None
-            return False
-        try:
-            if not self.memory.powerless:
+            note = timer.read().note if self._opened else None
+            if note and note.expired(self._clock.wall()):
+                if self.memory.powerless:
+                    raise Denied
                 self._check_able()
                 return True
+            self.others_note = note is not None
         except Denied:
-            pass
-        except Exception:
-            return True  # the restore itself will tell
-        self._emit(
-            Problem(
-                self._spec.name,
-                "its timeout is raised under an expired note, which this login cannot restore",
-            )
-        )
+            self._once(Problem(self._spec.name, _NOT_OURS))
+        except Exception as error:
+            self._emit(Detail(self._spec.name, f"no last look: {words_of(error)}"))
         return False
 
     def _look(self, may_raise: bool) -> Reading:
@@ -158,7 +150,7 @@ class Keeper:
             write = decide(self.memory, reading, raise_to, self._clock.wall())
             if write and self._send(reading, write):
                 reading = replace(reading, value=write.value, note=write.note)
-            elif self.memory.overruled:
+            if self.memory.overruled:
                 self._why_not = f"someone set {self._timer.setting} to {reading.value}, and that stands"
             elif reading.foreign:
                 self._why_not = f"its note is left alone, as {reading.foreign}"
@@ -177,7 +169,8 @@ class Keeper:
                 self._guard(self.memory, True)
             remark = self._timer.write(reading, write.value, write.note)
         except Denied as error:
-            self.memory = replace(before, powerless=True)  # refused outright, so it did not land
+            # Refused outright, as any earlier write that got no reply will have been.
+            self.memory = replace(before, powerless=True, writer=before.writer and self._has_raised(reading))
             self._why_not = words_of(error)
             return False
         except Busy as error:
@@ -189,6 +182,7 @@ class Keeper:
             raise
         finally:
             self._remind_guardian(before)
+        self._has_written = True
         if write.note and write.value != reading.value:
             self._once(
                 Raised(self._spec.name, self._timer.setting, write.note.original, write.value, self._unit)
@@ -196,6 +190,9 @@ class Keeper:
         if remark:
             self._emit(Problem(self._spec.name, remark))
         return True
+
+    def _has_raised(self, reading: Reading | None) -> bool:
+        return self._has_written or bool(reading and reading.note and reading.note.run == self.memory.run)
 
     def _check_able(self) -> None:
         if self._timer and not self._grant_checked:

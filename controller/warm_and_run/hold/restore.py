@@ -1,5 +1,6 @@
 """Putting one warehouse's timeout back. A run's end, the guardian and `restore` all do it this way."""
 
+import math
 from dataclasses import replace
 
 from warm_and_run.clock import REAL, Clock
@@ -49,13 +50,13 @@ class Restore:
         """
         self.memory = memory
         now = self._clock.now
-        began = last_answer = now()
+        began, failing_since = now(), math.inf
         unlisted, told = 0, False
         while True:
             try:
                 self._try()
             except Busy as busy:
-                last_answer, unlisted = now(), 0
+                failing_since, unlisted = math.inf, 0
                 if now() - began >= quiet_patience:
                     raise Unrestored(f"{busy}, and an edit might end it", hopeful=True) from None
                 if not told:
@@ -65,13 +66,13 @@ class Restore:
                 raise Unrestored(words_of(error), hopeful=False) from error
             except Exception as error:
                 listed = self._engine.not_yet(error)
-                unlisted += not listed
-                if unlisted >= _UNLISTED_TRIES or now() - last_answer >= error_patience:
+                failing_since, unlisted = min(failing_since, now()), unlisted + (not listed)
+                if unlisted >= _UNLISTED_TRIES or now() - failing_since >= error_patience:
                     raise Unrestored(words_of(error), hopeful=listed) from error
             else:
                 if now() >= began + unsettled:
                     return
-                last_answer = now()
+                failing_since = math.inf
             yield min(max((now() - began) / 10, 0.25), 10.0)
 
     def _try(self) -> None:

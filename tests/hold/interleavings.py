@@ -1,0 +1,284 @@
+"""One seeded history of three runs on one warehouse.
+
+The keeper, the restore and both engines' note storage are the real ones. Only the wire is replaced: each
+request stops its greenlet just before it takes effect, and a seeded choice says who goes next.
+"""
+
+import base64
+import random
+from contextlib import suppress
+from dataclasses import dataclass
+
+from databricks.sdk.errors import NotFound, PermissionDenied
+from greenlet import getcurrent, greenlet
+
+from support import ManualClock
+from warm_and_run.hold.keeper import Keeper
+from warm_and_run.hold.restore import Restore, Unrestored
+from warm_and_run.hold.rules import NOTE_LIFE, Memory
+from warm_and_run.spec import Spec
+from warm_and_run_engines.databricks.timer import AutoStop
+from warm_and_run_engines.interface import Busy, Denied
+from warm_and_run_engines.sandbox.snowflake_sql import _tokenise
+from warm_and_run_engines.snowflake.timer import AutoSuspend
+
+COMMENT = "the owner's text"
+
+
+class Outage(Exception):
+    """A listed error."""
+
+
+class Violation(BaseException):
+    """Not an Exception, which the code under test would catch."""
+
+
+class World:
+    def __init__(self, engine, seed):
+        self.engine, self.rng, self.clock = engine, random.Random(seed), ManualClock()
+        self.unit = 1 if engine == "snowflake" else 60
+        self.value = self.original = 600 // self.unit
+        self.comment, self.files, self.busy = COMMENT, {}, False
+        self.actors, self.late, self.excused, self.trace = [], [], False, []
+        self.faults, self.crashes, self.meddling = (
+            self.rng.choice(odds) for odds in ((0, 0.1), (0, 0.02), (0, 0.05))
+        )
+        # A removed note is recoverable only while its writer lives and nobody raises higher.
+        self.removals = self.rng.random() < 0.2
+        for index, hours in enumerate(
+            (1, 1, 1) if self.removals else self.rng.choice([(1, 2, 3), (1, 1, 2), (1, 1, 1)])
+        ):
+            granted = index < 2 or self.rng.random() < 0.7
+            Actor(self, f"run{index}", granted).begin(lambda actor, hours=hours: actor.run(hours * 3600))
+        if self.rng.random() < 0.4:
+            Actor(self, "restore").begin(
+                lambda actor: actor.restore(Memory("mend", writer=self.rng.random() < 0.5))
+            )
+
+    def play(self):
+        """Raises `Violation` if the promise is broken."""
+        self._run_all()
+        self.require(self.value == self.original or self.excused, "left raised, and no run said so")
+        self.faults = self.crashes = self.meddling = 0
+        self.busy, self.removals = False, False
+        self.clock.time += NOTE_LIFE
+        Actor(self, "last restore").begin(lambda actor: actor.restore(Memory("last")))
+        self._run_all()
+        self.require(self.value == self.original, "a later `restore` did not bring the original back")
+        self.require(self.comment.startswith(COMMENT), "the owner's comment was damaged")
+
+    def require(self, holds, promise):
+        if not holds:
+            raise Violation(f"{promise}: {self.value} for {self.original}\n" + "\n".join(self.trace[-60:]))
+
+    def pass_time(self, seconds):
+        while self.late and seconds:
+            self.late.pop()()
+        self.clock.time += seconds
+
+    def _run_all(self):
+        rng, actor = self.rng, None
+        stickiness = rng.choice((0, 0.6, 0.9))  # long uninterrupted stretches expose the stalest reads
+        while self.actors:
+            if actor not in self.actors or rng.random() >= stickiness:
+                actor = rng.choice(self.actors)
+            if self.late and rng.random() < 0.2:
+                self.late.pop()()
+            if rng.random() < self.crashes:
+                actor.die(machine_too=not self.removals and rng.random() < 0.4)
+            else:
+                actor.thread.switch()
+            if rng.random() < self.meddling:
+                self._meddle()
+            if rng.random() < 0.1:
+                self.busy = (
+                    self.engine == "databricks" and not actor.name.startswith("last") and not self.busy
+                )
+            if not self.removals:
+                note = Actor(self, "inspector").inspect().note
+                kept = note.original if note else self.value
+                self.require(kept == self.original, "the original is lost")
+
+    def _meddle(self):
+        if self.late or any(actor.has_read for actor in self.actors):
+            return  # a change between our read and our write is not guaranteed
+        if self.removals and not self.excused:
+            self.comment, self.files = COMMENT, {}
+            self.trace.append("admin removes the note")
+        elif not self.removals:
+            self.value = self.original = self.rng.choice((300, 900, 3600, 18000)) // self.unit
+            self.trace.append(f"admin sets {self.value}")
+
+
+@dataclass(eq=False)
+class Actor:
+    """A process, and the engine and the wire as it sees them."""
+
+    world: World
+    name: str
+    granted: bool = True
+    has_read: bool = False
+    duty: tuple | None = None
+    in_flight: object = None
+    thread: greenlet | None = None
+    id = "abc"
+
+    def begin(self, life):
+        def live():
+            life(self)
+            self.world.actors.remove(self)
+
+        self.thread = greenlet(live)
+        self.world.actors.append(self)
+
+    def run(self, raise_to):
+        world = self.world
+        self._idle(world.rng.randrange(12))
+        spec = Spec(self.name, world.engine, "wh", {}, "auto", raise_to, 1200, 43200)
+        keeper = Keeper(spec, self, lambda event: None, self._guard, world.clock)
+        for step in [keeper.open] * world.rng.randint(1, 2) + [keeper.tick] * world.rng.randrange(4):
+            with suppress(Outage):
+                step()
+            self._idle(1, world.rng.choice((0, 0, 30, NOTE_LIFE / 2)))
+        self._finish(keeper.close())
+
+    def restore(self, memory, unsettled=0):
+        self.duty = (memory, False)
+        restore = Restore(self.name, self, self.timer(), lambda event: None, self.world.clock)
+        self._finish(restore.steps(memory, unsettled=unsettled))
+
+    def die(self, machine_too):
+        world = self.world
+        world.trace.append(f"{self.name} dies{' with its machine' if machine_too else ''}")
+        if world.removals and not self.name.startswith("run"):
+            return
+        world.actors.remove(self)
+        if self.in_flight and world.rng.random() < 0.7:
+            world.late.append(self.in_flight)
+        if machine_too or not self.name.startswith("run"):
+            world.excused = True
+        elif self.duty and self.duty[0].writer:
+            memory, in_flight = self.duty
+            Actor(world, f"guardian of {self.name}").begin(
+                lambda actor: actor.restore(memory, 10 * in_flight)
+            )
+
+    def inspect(self):
+        return self.timer().read()
+
+    def _finish(self, steps):
+        try:
+            for delay in steps:
+                self._idle(1, delay * 4)
+        except Unrestored as error:
+            unsure = isinstance(error.__cause__, Outage)
+            self.world.require(self.granted or unsure, "a run without the grant went red")
+            self.world.excused = True
+            if self.world.removals:  # as the guardian would, which alone remembers a removed note
+                self.world.faults = 0
+                self.restore(self.duty[0] if self.duty else Memory("none"))
+        self.world.trace.append(f"{self.name} ends")
+
+    def _idle(self, turns, seconds=0):
+        self.has_read = False
+        self.world.pass_time(seconds)
+        for _ in range(turns):
+            getcurrent().parent.switch()
+
+    def _guard(self, memory, in_flight):
+        self.duty = (memory, in_flight)
+
+    def _request(self, words, effect, writes=False):
+        world = self.world
+        if self.thread is None:
+            return effect()
+
+        def apply():
+            world.trace.append(f"{self.name}: {words}")
+            return effect()
+
+        self.in_flight = apply if writes else None
+        getcurrent().parent.switch()
+        self.in_flight, self.has_read = None, True
+        if world.rng.random() < world.faults:
+            if writes and world.rng.random() < 0.6:
+                apply() if world.rng.random() < 0.7 or not self.name.startswith("run") else world.late.append(
+                    apply
+                )
+            world.trace.append(f"{self.name}: no reply to {words}")
+            raise Outage
+        return apply()
+
+    # The engine.
+
+    def timer(self):
+        return AutoSuspend(self._show, self._alter) if self.world.engine == "snowflake" else AutoStop(self)
+
+    def not_yet(self, error):
+        return isinstance(error, Outage)
+
+    def needs_person(self):
+        return False
+
+    def keep_alive(self):
+        pass
+
+    # Snowflake's wire.
+
+    def _show(self):
+        world = self.world
+        return self._request(
+            "show", lambda: {"state": "STARTED", "auto_suspend": world.value, "comment": world.comment}
+        )
+
+    def _alter(self, change):
+        if not self.granted:
+            self._request("a denied alter", lambda: None)
+            raise Denied("no MODIFY")
+        tokens = [token.value for token in _tokenise(change)]
+        self._request(
+            change, lambda: vars(self.world).update(value=int(tokens[3]), comment=tokens[6]), writes=True
+        )
+
+    # Databricks' wire.
+
+    @property
+    def workspace(self):
+        return self
+
+    def describe(self):
+        return self._request("get", lambda: {"state": "RUNNING", "auto_stop_mins": self.world.value})
+
+    def require_quiet(self):
+        if self._request("history", lambda: self.world.busy):
+            raise Busy("a query is running")
+
+    def change(self, action, auto_stop_mins):
+        if not self.granted:
+            raise Denied("no CAN_MANAGE")
+        self._request(
+            f"edit {auto_stop_mins}", lambda: vars(self.world).update(value=auto_stop_mins), writes=True
+        )
+
+    def get(self, url, path=None, format=None):
+        if "permissions" in url:
+            if self._request("permissions", lambda: not self.granted):
+                raise PermissionDenied("no CAN_MANAGE")
+            return {}
+        if content := self._request(f"export {path}", lambda: self.world.files.get(path)):
+            return {"content": content}
+        raise NotFound(path)
+
+    def post(self, url, path, content=None, **rest):
+        if content:
+            words = f"import {base64.b64decode(content).decode()}"
+            self._request(words, lambda: self.world.files.update({path: content}), writes=True)
+
+
+def first_violation(engine, seeds):
+    for seed in seeds:
+        try:
+            World(engine, seed).play()
+        except Violation as violation:
+            return f"seed {seed}: {violation}"
+    return None
