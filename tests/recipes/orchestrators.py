@@ -59,7 +59,7 @@ class Airflow(Orchestrator):
             "CORE__DAGS_ARE_PAUSED_AT_CREATION": "false",
             "CORE__DEFAULT_TASK_RETRIES": "2",
             "CORE__DEFAULT_TASK_RETRY_DELAY": "1",
-            "CORE__PARALLELISM": "2",
+            "CORE__PARALLELISM": "4",  # a cancelled task may keep its slot for a minute
             "CORE__SIMPLE_AUTH_MANAGER_ALL_ADMINS": "true",
             "API__BASE_URL": self.url,
             "SCHEDULER__USE_JOB_SCHEDULE": "false",
