@@ -42,9 +42,9 @@ class Plan:
 
         return DbtBuild(self.invocation, self.rules, idempotent=self.settings.idempotent)
 
-    def mend(self, name: str) -> str:
+    def mend(self, name: str, force: bool = True) -> str:
         """The command that restores this warehouse by hand."""
-        words = ["warm-and-run", "restore", "--force"]
+        words = ["warm-and-run", "restore", *(["--force"] if force else [])]
         if name in self.settings.warehouses:
             words += ["-c", str(self.settings.file or "SETTINGS.toml"), "-w", name]
         elif self.project:

@@ -253,12 +253,13 @@ class Actor:
         if self._request("history", lambda: self.world.busy):
             raise Busy("a query is running")
 
-    def change(self, action, auto_stop_mins):
+    def set_auto_stop(self, auto_stop_mins):
         if not self.granted:
             raise Denied("no CAN_MANAGE")
         self._request(
             f"edit {auto_stop_mins}", lambda: vars(self.world).update(value=auto_stop_mins), writes=True
         )
+        return self.describe()
 
     def get(self, url, path=None, format=None):
         if "permissions" in url:

@@ -12,7 +12,7 @@ ENGINES = ["snowflake", "databricks"]
 
 @pytest.mark.parametrize("engine", ENGINES)
 def test_no_history_breaks_the_promise(engine):
-    """Three runs, crashes, lost replies, `restore` and an admin never lose the original or leave it raised."""
+    """Three runs, crashes, lost replies, `restore` and an admin never lose or leave a raised timeout."""
     assert first_violation(engine, SEEDS) is None
 
 

@@ -77,10 +77,9 @@ def _plan(context: typer.Context, *, needs_warehouse: bool = False) -> Plan:
     flags = {key: given[key] for key in settings if given.get(key) not in (None, False)}
     plan = make_plan(load(given["config"], **flags), given["names"] or (), context.obj.command)
     if needs_warehouse and not plan.warehouses:
-        raise SettingsError(
-            plan.redact(f"there is no warehouse: {plan.why_none}. Use -c FILE, -w snowflake:WH, ")
-            + "-w databricks:ID, or end the line with `-- dbt build` for dbt's own"
-        )
+        dbt = "" if plan.invocation else ", or end the line with `-- dbt build` for dbt's own"
+        mend = f"Use -c FILE, -w snowflake:WH or -w databricks:ID{dbt}"
+        raise SettingsError(plan.redact(f"there is no warehouse: {plan.why_none}. {mend}"))
     return plan
 
 

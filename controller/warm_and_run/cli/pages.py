@@ -14,7 +14,7 @@ from warm_and_run.forecast import Facts
 Row = tuple[str, ...]
 
 
-def print_section(title: str, rows: Sequence[Row], first_width: int = 12) -> None:
+def print_section(title: str, rows: Sequence[Row], first_width: int = 14) -> None:
     """A heading over aligned rows. Every cell is plain text, never markup."""
     console = Console(highlight=False)
     console.print(Text(printable(title), "bold"), soft_wrap=True)
@@ -114,9 +114,9 @@ def _intent(warehouse: Facts) -> Iterator[Row]:
         yield "worst wait", f"{show(wait['total_seconds'])}: {detail} ({wait['driver']})"
     if cost := warehouse["cost"]:
         unit = cost["unit"]
-        yield "idle gap", f"up to {cost['idle_gap']:g} {unit} more each, at {cost['per_hour']:g} an hour"
+        yield "idle gap", f"up to {cost['idle_gap']:.2f} {unit} more each, at {cost['per_hour']:g} an hour"
         each_use, daily = cost["lost_machine_per_use"], cost["lost_machine_per_day"]
-        lost = f"up to {each_use:g} {unit} more after each use, and {daily:g} a day, until a restore"
+        lost = f"up to {each_use:.2f} {unit} more after each use, and {daily:g} a day, until a restore"
         yield "lost machine", lost if daily else "nothing: no setting is changed"
 
 

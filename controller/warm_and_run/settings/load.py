@@ -13,7 +13,7 @@ from pydantic_settings import SettingsError as UnreadableVariable
 
 from warm_and_run.errors import SettingsError
 from warm_and_run.settings import file
-from warm_and_run.settings.model import BadKey, Settings, plain_key
+from warm_and_run.settings.model import BadKey, Settings, plain_key, plain_keys
 
 Config = str | os.PathLike[str] | Settings | Mapping[str, Any] | None
 
@@ -87,7 +87,10 @@ def _merge(below: Mapping[str, Any], above: Mapping[str, Any]) -> dict[str, Any]
 def _validate(
     written: Mapping[str, Any], variables: Mapping[str, Any], flags: Mapping[str, Any], source: str
 ) -> Settings:
-    merged = _merge(_merge(written, variables), flags)
+    try:
+        merged = _merge(_merge(plain_keys(written), variables), flags)
+    except BadKey as error:
+        raise SettingsError(f"{source}: {error.key}: {error}") from None
     for key in merged:
         if str(key).startswith("_"):  # pydantic-settings would take it for an instruction
             raise SettingsError(f"{source}: {key}: is not a known key; remove it")

@@ -38,7 +38,7 @@ def plain_key(key: object) -> str:
     return str(key).strip().lower().replace("-", "_")
 
 
-def _plain_keys(table: Any) -> Any:
+def plain_keys(table: Any) -> Any:
     if not isinstance(table, Mapping):
         return table
     plain: dict[str, Any] = {}
@@ -90,7 +90,7 @@ class _Table(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _known_keys(cls, table: Any) -> Any:
-        table = _plain_keys(table)
+        table = plain_keys(table)
         for key in table if isinstance(table, Mapping) else ():
             if key not in cls.model_fields:
                 raise BadKey(key, f"is not a known key; {suggest(key, cls.model_fields)}")
@@ -127,7 +127,7 @@ class Warehouse(_Table):
     hold: Annotated[str, _one_of("auto", "raise", "keep-alive", "none")] = "auto"
     wake_timeout: Span = 1200.0
     max_hold: Span = 12 * 3600.0
-    connection: Annotated[dict[str, Any], BeforeValidator(_plain_keys)] = Field(default={}, repr=False)
+    connection: Annotated[dict[str, Any], BeforeValidator(plain_keys)] = Field(default={}, repr=False)
     retry: Retry | None = None
     entities: dict[str, Entity] = {}
 

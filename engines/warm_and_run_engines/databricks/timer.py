@@ -48,8 +48,7 @@ class AutoStop(Timer):
         before = reading.context
         if before.get("state") != "STOPPED":
             self._warehouse.require_quiet()
-        self._warehouse.change("/edit", auto_stop_mins=value)  # alone, so that others' edits survive
-        after = self._warehouse.describe()
+        after = self._warehouse.set_auto_stop(value)
         if not note and after.get("auto_stop_mins") == reading.value:
             raise EngineError(f"the edit was accepted, but auto_stop_mins is still {reading.value}")
         return _side_effects(before, after, wake_is_wanted=note is not None)

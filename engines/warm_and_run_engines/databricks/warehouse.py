@@ -18,7 +18,7 @@ _SIZES = ("2X-Small", "X-Small", "Small", "Medium", "Large", "X-Large", *(f"{n}X
 _DBUS = dict(zip(_SIZES, (4, 6, 12, 24, 40, 80, 144, 272, 528, 1042), strict=True))
 _STATEMENTS = "/api/2.0/sql/statements"
 _UNCACHED = "SELECT uuid()"
-_STILL_FRESH = 0.05
+_STILL_FRESH = 0.3
 
 
 class SqlWarehouse(Compute):
@@ -28,7 +28,7 @@ class SqlWarehouse(Compute):
         self._crowded = crowded
         self._id = address.text if address.is_id or re.fullmatch(r"[0-9a-f]{16}", address.text) else None
         self._pending: str | None = None  # our check's statement, while it waits its turn
-        self._last: tuple[float, dict[str, Any]] = (float("-inf"), {})
+        self._after_edit: tuple[float, dict[str, Any]] | None = None
 
     @property
     def id(self) -> str:
@@ -40,7 +40,6 @@ class SqlWarehouse(Compute):
         found = self.workspace.get(self._path())
         if found.get("state") in ("DELETING", "DELETED"):
             raise EngineError(f"SQL warehouse {self.id} has been deleted.")
-        self._last = (time.monotonic(), found)
         return found
 
     def status(self) -> Status:
@@ -56,7 +55,7 @@ class SqlWarehouse(Compute):
         )
 
     def request_start(self) -> None:
-        self._last = (float("-inf"), {})
+        self._after_edit = None
         self.workspace.post(self._path("/start"))
 
     def check(self) -> bool:
@@ -73,7 +72,8 @@ class SqlWarehouse(Compute):
 
     def stop(self) -> None:
         self.require_quiet()
-        self.change("/stop")  # a login that may stop it also sees everyone's queries
+        with denials():  # a login that may stop it also sees everyone's queries
+            self.workspace.post(self._path("/stop"))
 
     def timer(self) -> Timer:
         return AutoStop(self)
@@ -91,16 +91,18 @@ class SqlWarehouse(Compute):
             if reply.get("res"):
                 raise Busy(f"a query is {status.lower()}")
 
-    def change(self, action: str, **body: Any) -> None:
-        self._last = (float("-inf"), {})
+    def set_auto_stop(self, minutes: int) -> dict[str, Any]:
+        """Edit that field alone, so that others' edits survive, and describe the result."""
         with denials():
-            self.workspace.post(self._path(action), **body)
+            self.workspace.post(self._path("/edit"), auto_stop_mins=minutes)
+        self._after_edit = (time.monotonic(), self.describe())
+        return self._after_edit[1]
 
     def _recent(self) -> dict[str, Any] | None:
         """A description that costs no request of its own."""
-        at, found = self._last
-        if time.monotonic() - at < _STILL_FRESH:
-            return found
+        edited, self._after_edit = self._after_edit, None
+        if edited and time.monotonic() - edited[0] < _STILL_FRESH:
+            return edited[1]
         if self._crowded():
             listed = self.workspace.warehouses()
             return next((each for each in listed if each["id"] == self.id), None)

@@ -1,0 +1,41 @@
+# Everything installs into .venv* folders here. Python 3.11 or later and make are all that it needs.
+PYTHON ?= python3
+UV = .venv-uv/bin/uv
+INSTALL = $(UV) pip install --quiet --compile-bytecode
+# Most tests wait for other processes, so there are more workers than cores.
+PYTEST = -m pytest -q -n 4 --dist loadgroup
+
+.PHONY: demo test lint bench chaos recipes
+
+demo: .venv/ready
+	.venv/bin/warm-and-run demo
+
+# Once with the newest SDKs, and once beside dbt, whose adapters hold them to the older generation.
+test: .venv/ready .venv-dbt/ready
+	.venv/bin/python $(PYTEST)
+	.venv-dbt/bin/python $(PYTEST)
+
+lint: .venv/ready
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+
+bench: .venv/ready .venv-dbt/ready
+	PYTHONPATH=tests .venv/bin/python -m benchmarks $(ROWS)
+
+chaos: .venv/ready
+	PYTHONPATH=tests .venv/bin/python -m benchmarks.chaos
+
+recipes: $(UV)
+	tests/recipes/run
+
+$(UV):
+	$(PYTHON) -m venv .venv-uv
+	.venv-uv/bin/python -m pip install --quiet uv
+
+.venv/ready: GROUP = lint
+.venv-dbt/ready: GROUP = dbt
+.venv/ready .venv-dbt/ready: pyproject.toml | $(UV)
+	$(UV) venv --quiet --allow-existing --python .venv-uv/bin/python $(@D)
+	$(INSTALL) --python $(@D) --editable '.[postgres,mysql]' --group test --group $(GROUP)
+	touch $@

@@ -1,0 +1,116 @@
+"""`plan`, `status`, `restore` and `explain`."""
+
+import json
+import time
+from pathlib import Path
+
+import pytest
+
+from support import LAKE, SNOWFLAKE_503, bigquery, cli, databricks, snowflake, write_settings
+from warm_and_run_engines.note import Note
+
+
+@pytest.fixture
+def fleet(sandbox):
+    sandbox.snowflake.add("WH", size="Large")
+    sandbox.databricks.add(LAKE, size="Small")
+    retry = {"max_attempts": 4, "base_delay": "2s"}
+    write_settings(
+        warehouses={
+            "[bold]transform": snowflake(sandbox),
+            "lake": databricks(sandbox, retry=retry, entities={"orders": {"read": {"delays": ["5s"]}}}),
+            "weak": databricks(sandbox, grants="use"),
+            "gone": databricks(sandbox, "ffffffffffffffff"),
+            "bq": bigquery(sandbox),
+            "dev": {"engine": "duckdb", "connection": {"path": "dev.duckdb"}},
+        }
+    )
+
+
+def test_plan_as_data(fleet):
+    """Holds, policies and their sources, waits and costs, beside a warehouse that cannot be reached."""
+    plan = json.loads(cli("plan", "--json", "--", "true").stdout)
+    transform, lake, weak, gone, bq, dev = plan["warehouses"]
+    actions = [each["hold"]["action"] for each in plan["warehouses"]]
+    assert actions == ["raise", "raise", "keep-alive", "unknown", "none", "none"]
+    assert (gone["state"], bq["state"], dev["policies"]) == ("unreachable", "ready", [])
+    assert transform["grants"]["raise"] == "MODIFY"
+    assert (transform["cost"]["idle_gap"], transform["cost"]["lost_machine_per_day"]) == (7.87, 192)
+    assert (lake["cost"]["idle_gap"], weak["cost"]["idle_gap"], weak["cost"]["lost_machine_per_day"]) == (
+        10.2,
+        142,
+        0,
+    )
+    assert lake["worst_wait"]["total_seconds"] == 4 * 1200 + 1.25 * (2 + 4 + 8) + 4 * 900
+    read = next(each["fields"] for each in lake["policies"] if each["kind"] == "read")
+    assert read["max_attempts"] == {"value": 4, "from": "warehouses.lake.retry"}
+    assert {"snowflake-503", "segfault"} <= {rule["name"] for rule in plan["rules"]}
+
+
+@pytest.mark.parametrize(("command", "code"), [("plan", 0), ("status", 125)])
+def test_looking_writes_nothing_and_wakes_nothing(command, code, fleet, sandbox):
+    """The page fits 80 columns, and shows a name as it is."""
+    ended = cli(command, env={"COLUMNS": "80"})
+    requests = [*sandbox.snowflake.requests, *sandbox.databricks.requests, *sandbox.bigquery.requests]
+    assert (ended.returncode, [each.op for each in requests if each.writes]) == (code, [])
+    assert "[bold]transform" in ended.stdout
+    assert "unreachable" in ended.stdout
+    assert all(len(line) <= 80 for line in ended.stdout.splitlines())
+    assert not Path("dev.duckdb").exists()
+
+
+def test_restore_puts_back_only_expired_notes(sandbox):
+    """`status` shows both notes, and the skipped one does not fail `restore`."""
+    tables, warehouses = {}, []
+    for name, left in (("LOST", -1), ("LIVE", 600)):
+        note = Note(60, 3601, "abc", int(time.time()) + left).encode()
+        warehouses.append(sandbox.snowflake.add(name, auto_stop=3601, comment=f"mine [warm-and-run {note}]"))
+        tables[name] = snowflake(sandbox, name)
+    write_settings(warehouses=tables)
+    notes = [each["note"] for each in json.loads(cli("status", "--json").stdout)["warehouses"]]
+    ended = cli("restore")
+    assert [(note["original_seconds"], note["expired"]) for note in notes] == [(60, True), (60, False)]
+    assert (ended.returncode, [each.auto_stop for each in warehouses], warehouses[0].comment) == (
+        0,
+        [60, 3601],
+        "mine",
+    )
+    assert "LIVE: skipped" in ended.stderr
+    assert not any(each.starts for each in warehouses)
+
+
+def test_restore_goes_on_past_a_warehouse_that_it_cannot_reach(sandbox):
+    """The rest are restored, and the exit says that one could not be read."""
+    lake = sandbox.databricks.add(LAKE, auto_stop=61)
+    sandbox.databricks.files[f"/Shared/warm-and-run/{LAKE}/61.json"] = (
+        Note(15, 61, "abc", 0).encode().encode()
+    )
+    write_settings(warehouses={"gone": databricks(sandbox, "nope"), "lake": databricks(sandbox)})
+    assert (cli("restore").returncode, lake.auto_stop) == (125, 15)
+
+
+@pytest.mark.parametrize(
+    ("log", "args", "code", "words"),
+    [
+        (f"loading\n{SNOWFLAKE_503}\n".encode(), [], 0, "snowflake-503"),
+        (b"\xef\xbb\xbf\x1b[31m" + SNOWFLAKE_503.encode() + b"\x1b[0m\r\n", [], 0, "snowflake-503"),
+        (b"\xff\x00junk\n" * 200_000 + SNOWFLAKE_503.encode(), [], 0, "snowflake-503"),
+        (SNOWFLAKE_503.encode(), ["--exit-code", "137"], 1, "SIGKILL"),
+        (SNOWFLAKE_503.encode(), ["-w", "databricks:abc"], 1, "not on the list"),
+        (b"", ["--exit-code", "139"], 1, "--idempotent"),
+        (b"", ["--exit-code", "139", "--idempotent"], 0, "segfault"),
+        (SNOWFLAKE_503.encode("utf-16"), [], 125, "UTF-16"),
+    ],
+    ids=["plain", "from Windows", "long", "killed", "other engine", "crash", "safe crash", "UTF-16"],
+)
+def test_explain(log, args, code, words):
+    """It names the rule or the reason, and exits 0 only for a retry."""
+    Path("журнал.log").write_bytes(log)
+    ended = cli("explain", "журнал.log", *args, env={"LC_ALL": "C"})
+    assert (ended.returncode, words in ended.stdout + ended.stderr) == (code, True), ended
+
+
+def test_explain_uses_the_configured_engines():
+    """With only a local engine nothing is listed, and its variables are not needed."""
+    write_settings(warehouses={"db": {"engine": "postgres", "connection": {"password": "${UNSET}"}}})
+    assert cli("explain", input=SNOWFLAKE_503).returncode == 1

@@ -1,0 +1,191 @@
+import asyncio
+import multiprocessing
+import signal
+import sys
+import threading
+from pathlib import Path
+
+import pytest
+
+import warm_and_run as war
+from support import (
+    build_pid,
+    eventually,
+    finish,
+    is_running,
+    own_processes,
+    snowflake,
+    start,
+    waiting,
+    write_settings,
+)
+
+
+@pytest.fixture
+def warehouse(sandbox):
+    write_settings(warehouses={"transform": snowflake(sandbox)})
+    return sandbox.snowflake.add("WH")
+
+
+def values(warehouse):
+    return [edit.value for edit in warehouse.edits]
+
+
+def test_it_is_silent_and_leaves_nothing_behind(warehouse, capfd):
+    """No output, no signal handler and no process; events tell the story."""
+    handlers, seen = [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)], []
+    with war.warm("transform", on_event=seen.append):
+        assert (warehouse.state, warehouse.auto_stop) == ("running", 3601)
+        assert handlers == [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)]
+    assert [type(event).__name__ for event in seen] == ["Raised", "Waking", "Ready", "Restored"]
+    assert capfd.readouterr() == ("", "")
+    eventually(lambda: not own_processes())
+
+
+def test_nested_blocks_and_threads_share_one_hold(warehouse, sandbox):
+    """One login, one raise, and one restore when the last of them leaves."""
+    inside, leave, block = threading.Barrier(5), threading.Event(), war.warm()
+
+    def work():
+        with block, war.warm("transform"):
+            inside.wait()
+            leave.wait()
+
+    threads = [threading.Thread(target=work) for _ in range(4)]
+    with block:
+        for thread in threads:
+            thread.start()
+        inside.wait()
+    held = warehouse.auto_stop
+    leave.set()
+    for thread in threads:
+        thread.join()
+    assert (held, values(warehouse), sandbox.snowflake.count("login")) == (3601, [3601, 60], 1)
+
+
+@pytest.mark.parametrize("error", [ValueError("mine"), KeyboardInterrupt(), SystemExit(3)])
+def test_the_bodys_exception_passes_through(error, warehouse):
+    """The timeout is back first."""
+    with pytest.raises(type(error)) as raised, war.warm():
+        raise error
+    assert (raised.value, warehouse.auto_stop, hasattr(error, "__notes__")) == (error, 60, False)
+
+
+def test_a_failed_restore_raises_or_adds_a_note(warehouse, sandbox):
+    """It never replaces the body's own exception."""
+    with pytest.raises(war.RestoreFailed, match="restore --force -c"), war.warm():
+        sandbox.snowflake.grants["modify"] = "usage"
+    sandbox.snowflake.grants["modify"], warehouse.auto_stop = "modify", 60
+    with pytest.raises(ZeroDivisionError) as raised, war.warm():
+        sandbox.snowflake.grants["modify"] = "usage"
+        print(1 / 0)
+    assert "NOT restored" in raised.value.__notes__[0]
+
+
+def test_a_watchers_bug_changes_nothing(warehouse):
+    """An on_event that raises does not stop the restore."""
+    with war.warm(on_event=lambda event: 1 / 0):
+        pass
+    assert values(warehouse) == [3601, 60]
+
+
+def test_a_fork_does_not_restore_for_its_parent(warehouse):
+    """A forked worker that leaves the block leaves the hold alone."""
+    block = war.warm()
+    with block:
+        worker = multiprocessing.get_context("fork").Process(target=block.__exit__, args=(None, None, None))
+        worker.start()
+        worker.join()
+        assert (worker.exitcode, warehouse.auto_stop) == (0, 3601)
+
+
+HOST = """
+import os, time, warm_and_run as war
+with war.warm():
+    if os.fork():
+        print("held", flush=True)
+    time.sleep(600)
+"""
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
+def test_the_guardian_restores_for_a_killed_host(number, warehouse):
+    """Even while the host's fork lives on, which the guardian leaves alone."""
+    host = start("-c", HOST, program=[sys.executable])
+    assert host.stdout.readline() == "held\n"
+    host.send_signal(number)
+    eventually(lambda: warehouse.auto_stop == 60 and len(own_processes()) == 1)
+
+
+def test_ctrl_c_in_run_stops_the_build_and_restores(warehouse):
+    """The host then sees its KeyboardInterrupt."""
+    source = "import signal, sys, warm_and_run as war; signal.signal(2, signal.default_int_handler); "
+    source += "war.run(sys.argv[1:])"
+    host = start("-c", source, *waiting(), program=[sys.executable])
+    pid = build_pid()
+    host.send_signal(signal.SIGINT)
+    assert "KeyboardInterrupt" in finish(host).stderr
+    assert (warehouse.auto_stop, is_running(pid)) == (60, False)
+
+
+def test_run_takes_a_cancel(warehouse):
+    """Setting it acts as SIGTERM would."""
+    cancel = threading.Event()
+    threading.Thread(target=lambda: build_pid() and cancel.set()).start()
+    report = war.run(waiting(), cancel=cancel)
+    assert (report.exit_code, report.outcome, warehouse.auto_stop) == (143, "cancelled", 60)
+
+
+def test_run_reports_what_the_cli_would_exit_with(warehouse):
+    """Only bad arguments raise."""
+    assert [war.run(command).exit_code for command in (["no-such-program"], [Path("/")])] == [127, 126]
+    assert not warehouse.starts
+    with pytest.raises(war.SettingsError, match="list of words"):
+        war.run("dbt build")
+
+
+async def until(condition):
+    """Polls on the loop, so it returns only if the loop is free."""
+    async with asyncio.timeout(60):
+        while not condition():
+            await asyncio.sleep(0.01)
+
+
+def test_async_with_leaves_the_loop_free(warehouse):
+    """The wake ends only because another task gets to end it."""
+    warehouse.wake = 3600
+
+    async def finish_the_wake():
+        await until(lambda: warehouse.state == "starting")
+        warehouse.wake = 0
+
+    async def main():
+        other = asyncio.create_task(finish_the_wake())
+        async with war.warm():
+            await other
+
+    asyncio.run(main())
+    assert values(warehouse) == [3601, 60]
+
+
+@pytest.mark.parametrize("phase", ["waking", "inside", "building"])
+def test_a_cancelled_task_restores_first(phase, warehouse):
+    """By the time CancelledError arrives, the timeout is back."""
+    warehouse.wake = 3600 if phase == "waking" else 0
+
+    async def work():
+        if phase == "building":
+            await war.arun(waiting())
+        async with war.warm():
+            Path("build.pid").touch()
+            await asyncio.Event().wait()
+
+    async def main():
+        task = asyncio.create_task(work())
+        await until(lambda: warehouse.state == "starting" or Path("build.pid").exists())
+        task.cancel()
+        with pytest.raises(asyncio.CancelledError):
+            await task
+        assert values(warehouse) == [3601, 60]
+
+    asyncio.run(main())
