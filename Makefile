@@ -21,10 +21,10 @@ lint: .venv/ready
 	.venv/bin/mypy
 
 bench: .venv/ready .venv-dbt/ready
-	PYTHONPATH=tests .venv/bin/python -m benchmarks $(ROWS)
+	PYTHONPATH=tests .venv/bin/python -m benchmarks $(ARGS)
 
 chaos: .venv/ready
-	PYTHONPATH=tests .venv/bin/python -m benchmarks.chaos
+	PYTHONPATH=tests .venv/bin/python -m benchmarks.chaos $(ARGS)
 
 recipes: $(UV)
 	tests/recipes/run

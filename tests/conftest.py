@@ -1,17 +1,11 @@
 """Keeps every test, and every process that a test starts, off the network and out of the real home."""
 
-import os
-
 import pytest
 
 import support
-from warm_and_run_engines.sandbox import OFFLINE_ENV, Sandbox
+from warm_and_run_engines.sandbox import Sandbox
 
-AMBIENT = ("WARM_AND_RUN_", "DBT_", "DATABRICKS_", "SNOWFLAKE_", "GOOGLE_", "ARM_", "XDG_", "GITHUB_")
-
-for name in [name for name in os.environ if name.startswith(AMBIENT)]:
-    del os.environ[name]
-os.environ.update(OFFLINE_ENV)
+support.go_offline()
 
 
 @pytest.fixture(autouse=True)

@@ -13,6 +13,7 @@ import tomli_w
 from warm_and_run.clock import Clock
 from warm_and_run.plan import make_plan
 from warm_and_run.settings.load import load
+from warm_and_run_engines.sandbox import OFFLINE_ENV
 
 CLI = [sys.executable, "-m", "warm_and_run"]
 LAKE = "1234abcd5678ef90"
@@ -22,6 +23,14 @@ DATABRICKS_503 = (
 )
 
 _homes_in_use = set()
+
+
+def go_offline():
+    """Forget the real logins and settings, and switch off the SDKs' probes."""
+    ambient = ("WARM_AND_RUN_", "DBT_", "DATABRICKS_", "SNOWFLAKE_", "GOOGLE_", "ARM_", "XDG_", "GITHUB_")
+    for name in [name for name in os.environ if name.startswith(ambient)]:
+        del os.environ[name]
+    os.environ.update(OFFLINE_ENV)
 
 
 class ManualClock(Clock):

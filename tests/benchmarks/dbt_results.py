@@ -88,7 +88,3 @@ def measure() -> float:
         _, closing = timed(build.close)
     assert failure.repeatable and success.exit_code == 0
     return judging + merging + closing
-
-
-if __name__ == "__main__":
-    print(f"{measure():.2f} s")

@@ -60,6 +60,7 @@ class Server(ABC):
     def __init__(self, clock: Callable[[], float], port: int = 0) -> None:
         self.url = ""
         self.port = port
+        self.latency = 0.0  # real seconds for each round trip
         self.requests: list[Request] = []
         self._clock = clock
         self._lock = threading.RLock()
@@ -173,8 +174,11 @@ class Server(ABC):
         return 503
 
     def _answer(self, call: Call) -> Reply | None:
+        self._closed.wait(self.latency / 2)
         routed = self._route(call)
-        return routed if isinstance(routed, Reply) else self._serve(routed)
+        reply = routed if isinstance(routed, Reply) else self._serve(routed)
+        self._closed.wait(self.latency / 2)
+        return reply
 
     def _serve(self, action: Action) -> Reply | None:
         request = self._log(action)

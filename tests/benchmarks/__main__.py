@@ -1,0 +1,38 @@
+"""Measure warm-and-run beside its peers, against the sandbox, and print a Markdown table."""
+
+import argparse
+import sys
+
+from benchmarks import dbt_builds, overhead, wakes
+from benchmarks.harness import clean_room
+from warm_and_run import durations
+
+GROUPS = {
+    "wake": wakes.one_warehouse,
+    "ten": wakes.ten_warehouses,
+    "dbt-cold": dbt_builds.cold_start,
+    "retry": wakes.failure_in_a_wake,
+    "dbt-resume": dbt_builds.one_of_200,
+    "dbt-large": dbt_builds.large_results,
+    "start": overhead.start_up,
+    "exit": overhead.letting_go,
+    "relay": overhead.relaying,
+    "hundred": overhead.hundred_warehouses,
+    "hold": lambda: overhead.holding(options.hold),
+}
+
+parser = argparse.ArgumentParser(prog="benchmarks", description=__doc__)
+parser.add_argument("groups", nargs="*", help=f"any of: {', '.join(GROUPS)}; by default, all")
+parser.add_argument("--hold", type=durations.parse, default="5m", help="how long to hold (default: 5m)")
+options = parser.parse_args()
+if unknown := set(options.groups) - GROUPS.keys():
+    parser.error(f"no such group: {min(unknown)}")
+
+print("| what | warm-and-run | peer | target | met |\n|---|---|---|---|---|", flush=True)
+missed = 0
+with clean_room():
+    for name in options.groups or GROUPS:
+        for row in GROUPS[name]():
+            print(f"| {' | '.join(row[:-1])} | {'yes' if row.met else '**no**'} |", flush=True)
+            missed += not row.met
+sys.exit(1 if missed else 0)

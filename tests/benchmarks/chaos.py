@@ -1,0 +1,190 @@
+"""Many real runs at once on shared warehouses, under random kills and request faults.
+
+The seed fixes what is tried, though not the order in which the processes get there. Machines are lost only
+on one set of warehouses. On the other, a timeout that is still raised after a wave means that a run exited
+without restoring and without saying so.
+"""
+
+import argparse
+import base64
+import json
+import random
+import re
+import signal
+import sys
+import threading
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+import psutil
+
+from benchmarks.harness import CLI, clean_room, run, scene
+from support import eventually, guardians, own_processes, start, write_settings
+
+COMMENT = "it's the owner's \\ 100%"
+WAVE, AT_ONCE = 40, 20
+BLOWS = {None: 55, signal.SIGTERM: 12, signal.SIGINT: 8, signal.SIGHUP: 5, signal.SIGKILL: 20}
+FAILURES = (
+    "originals lost",
+    "timeouts raised after one final restore --force",
+    "runs that exited 0 while they owed a restore",
+    "edits sent after a check saw a running query",
+)
+
+
+class Chaos:
+    def __init__(self, sandbox, folder, seed):
+        self.sandbox, self.folder, self.seed, self.counts = sandbox, folder, seed, Counter()
+        self.originals, self.sets = {}, {}
+        for number, lossy in enumerate((False, True)):
+            name, lakes = f"WH{number}", [f"{number}{behaviour:015}" for behaviour in (0, 1)]
+            self.sets[lossy] = (name, lakes)
+            self.originals[name] = (sandbox.snowflake.add(name, wake=0.3, auto_stop=3, comment=COMMENT), 3)
+            for lake, disrupts in zip(lakes, (False, True), strict=True):
+                added = sandbox.databricks.add(lake, wake=0.3, edit_restarts=disrupts, edit_starts=disrupts)
+                self.originals[lake] = (added, 10)
+
+    def table(self, name, user, grants=True):
+        if name.startswith("WH"):
+            engine, connection = (
+                "snowflake",
+                self.sandbox.snowflake.connection("modify" if grants else "usage", user=user),
+            )
+        else:
+            engine, connection = (
+                "databricks",
+                self.sandbox.databricks.connection("manage" if grants else "use", user=user),
+            )
+        return {"engine": engine, "warehouse": name, "connection": connection}
+
+    def one_run(self, number):
+        """The warehouses that it may have left raised, with good reason."""
+        rng, user = random.Random(f"{self.seed} {number}"), f"run{number}"
+        lossy, grants = rng.random() < 0.4, rng.random() < 0.9
+        names = [self.sets[lossy][0], rng.choice(self.sets[lossy][1])]
+        tables = {
+            name: {**self.table(name, user, grants), "raise_to": rng.choice(("1h", "2h", "3h"))}
+            for name in names
+        }
+        settings = write_settings(self.folder / f"{user}.toml", warehouses=tables)
+        build = ["sh", "-c", f"sleep {rng.uniform(0, 2):.2f}; exit {int(rng.random() < 0.1)}"]
+        process = start("-c", settings, "--", *build, program=CLI, env={"CHAOS_RUN": user})
+        (blow,) = rng.choices(list(BLOWS), list(BLOWS.values()))
+        machine = blow == signal.SIGKILL and lossy and rng.random() < 0.6
+        if blow:
+            eventually(lambda: process.poll() is not None or self.requests_of(user), patience=300)
+            time.sleep(rng.uniform(0, 4))
+            if process.poll() is None:
+                self.counts["machines lost" if machine else f"sent {blow.name}"] += 1
+                self.strike(process, blow, user, machine)
+        errors = process.communicate()[1]
+        self.counts[f"exit {process.returncode}"] += 1
+        self.counts["hand-overs"] += errors.count("taken on the restore")
+        assert "Traceback" not in errors, errors
+        if process.returncode == 0:
+            self.counts[FAILURES[2]] += any(self.in_force(name) & self.notes_of(user) for name in names)
+        return names if machine or "NOT restored" in errors else []
+
+    def strike(self, process, blow, user, machine):
+        if machine:
+            process.send_signal(signal.SIGSTOP)
+            for guardian in guardians():
+                with suppress(psutil.Error):
+                    if guardian.environ().get("CHAOS_RUN") == user:
+                        guardian.kill()
+        process.send_signal(blow)
+
+    def requests_of(self, user):
+        logs = (list(self.sandbox.snowflake.requests), list(self.sandbox.databricks.requests))
+        return [request for log in logs for request in log if request.who == user]
+
+    def notes_of(self, user):
+        return {note["run"] for request in self.requests_of(user) for note in notes_in(request.text)}
+
+    def in_force(self, name):
+        warehouse = self.originals[name][0]
+        with warehouse.lock:
+            value, text = warehouse.auto_stop, warehouse.comment
+            text += self.sandbox.databricks.files.get(
+                f"/Shared/warm-and-run/{name}/{value}.json", b""
+            ).decode()
+        return {note["run"] for note in notes_in(text) if note["raised"] == value}
+
+    def others_queries(self, over):
+        rng = random.Random(self.seed)
+        lakes = [self.originals[lake][0] for _, both in self.sets.values() for lake in both]
+        while not over.wait(rng.uniform(0, 0.6)):
+            rng.choice(lakes).submit(rng.uniform(0.1, 1), "somebody else")
+
+    def wave(self, numbers):
+        with ThreadPoolExecutor(AT_ONCE) as pool:
+            excused = {name for names in pool.map(self.one_run, numbers) for name in names}
+        eventually(lambda: not own_processes(), patience=700)
+        name, lakes = self.sets[False]
+        self.counts[FAILURES[2]] += sum(
+            self.is_raised(each) and each not in excused for each in (name, *lakes)
+        )
+        self.audit()
+
+    def is_raised(self, name):
+        warehouse, original = self.originals[name]
+        return warehouse.auto_stop != original or warehouse.comment not in ("", COMMENT)
+
+    def audit(self):
+        """Go through the request logs, and empty them."""
+        saw_busy = {}
+        for server in (self.sandbox.snowflake, self.sandbox.databricks):
+            requests, server.requests = server.requests, []
+            for request in requests:
+                original = 3 if server is self.sandbox.snowflake else 10
+                notes = notes_in(request.text)
+                self.counts["notes written"] += len(notes)
+                self.counts[FAILURES[0]] += sum(note["original"] != original for note in notes)
+                if request.op == "history" and request.status == 200:
+                    saw_busy[request.who] = request.busy
+                    self.counts["checks that saw a query"] += bool(request.busy)
+                elif request.op == "edit":
+                    self.counts["Databricks edits"] += 1
+                    self.counts[FAILURES[3]] += bool(saw_busy.get(request.who))
+        for name, (warehouse, original) in self.originals.items():
+            self.counts[FAILURES[0]] += warehouse.auto_stop != original and not self.in_force(name)
+
+    def play(self, runs):
+        faults = [
+            server.fail("*", times=None, mode=mode, chance=0.01, seed=self.seed + index)
+            for server in (self.sandbox.snowflake, self.sandbox.databricks)
+            for index, mode in enumerate(("status", "reset", "lost"))
+        ]
+        over = threading.Event()
+        threading.Thread(target=self.others_queries, args=(over,), daemon=True).start()
+        for first in range(0, runs, WAVE):
+            self.wave(range(first, min(first + WAVE, runs)))
+            print(f"{min(first + WAVE, runs)} runs", end="\r", file=sys.stderr)
+        over.set()
+        self.counts["request faults"] = sum(fault.hits for fault in faults)
+        self.counts["raised before the final restore"] = sum(map(self.is_raised, self.originals))
+        tables = {name: self.table(name, "mender") for name in self.originals}
+        run(CLI, "restore", "--force", "-c", write_settings(self.folder / "all.toml", warehouses=tables))
+        self.counts[FAILURES[1]] = sum(map(self.is_raised, self.originals))
+
+
+def notes_in(text):
+    """From a comment, a file or the body of a request."""
+    with suppress(ValueError, KeyError, TypeError):
+        text = base64.b64decode(json.loads(text)["content"]).decode()
+    return [json.loads(found) for found in re.findall(r'\{"format":1,"original".*?\}', text)]
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(prog="chaos", description=__doc__)
+    parser.add_argument("--runs", type=int, default=1000)
+    parser.add_argument("--seed", type=int, default=1)
+    options = parser.parse_args()
+    with clean_room(), scene() as (sandbox, folder):
+        chaos = Chaos(sandbox, folder, options.seed)
+        chaos.play(options.runs)
+    for what in [*sorted(chaos.counts.keys() - set(FAILURES)), *FAILURES]:
+        print(f"{chaos.counts[what]:>6}  {what}")
+    sys.exit(1 if any(chaos.counts[what] for what in FAILURES) else 0)

@@ -1,0 +1,116 @@
+"""Time lost around a wake, beside databricks-sdk's own waiter and a fixed sleep."""
+
+import json
+import random
+from functools import partial
+
+from benchmarks.harness import CLI, PYTHON, STAMP, Row, mean, run, scene, staggered
+from support import DATABRICKS_503, LAKE, databricks, write_settings
+
+WAITER = """
+import json, sys, time
+from databricks.sdk import WorkspaceClient
+workspace = WorkspaceClient(**json.loads(sys.argv[1]), auth_type="pat")
+for warehouse in sys.argv[2:]:
+    workspace.warehouses.start_and_wait(warehouse)
+print(time.monotonic())
+"""
+LIBRARY = """
+import time, warm_and_run as war
+with war.warm():
+    print(time.monotonic())
+"""
+# Its first attempt finds the warehouse gone to sleep, which sets off a wake. Later ones fail until that ends.
+MEETS_A_WAKE = f"""
+import json, os, sys, time, urllib.request as web
+host, token = sys.argv[1:]
+def call(action="", data=None):
+    url = f"{{host}}/api/2.0/sql/warehouses/{LAKE}{{action}}"
+    return json.load(web.urlopen(web.Request(url, data, {{"Authorization": f"Bearer {{token}}"}})))
+if os.environ["WARM_AND_RUN_ATTEMPT"] == "1":
+    call("/stop", b"{{}}"), call("/start", b"{{}}")
+if call()["state"] != "RUNNING":
+    sys.exit({DATABRICKS_503!r})
+print(time.monotonic())
+"""
+FIXED_SLEEP = 'for WARM_AND_RUN_ATTEMPT in 1 2 3; do export WARM_AND_RUN_ATTEMPT; "$@" && exit; '
+FIXED_SLEEP += "sleep $((WARM_AND_RUN_ATTEMPT * 60)); done"
+WAYS = ("cli", "library", "peer")
+
+
+def lost(way, wakes, latency=0.0):
+    """Seconds from the process's start to the build's, less the slowest wake."""
+    with scene() as (sandbox, folder):
+        sandbox.databricks.latency = latency
+        ids = [f"{number:016x}" for number in range(len(wakes))]
+        for each, wake in zip(ids, wakes, strict=True):
+            sandbox.databricks.add(each, wake=wake)
+        write_settings(
+            folder / "warm-and-run.toml", warehouses={each: databricks(sandbox, each) for each in ids}
+        )
+        command = {
+            "cli": (CLI, "--", *STAMP),
+            "library": (PYTHON, "-c", LIBRARY),
+            "peer": (PYTHON, "-c", WAITER, json.dumps(sandbox.databricks.connection()), *ids),
+        }[way]
+        process = run(*command, cwd=folder)
+        return float(process.out) - process.began - max(wakes)
+
+
+def one_warehouse():
+    cases = [(240, 4, 0), (60, 4, 0), (60, 4, 0.1), (5, 2, 0), (5, 2, 0.1)]
+    samples = {}
+    for near, _, latency in cases:
+        for number in range(6):
+            wake = near * random.uniform(0.85, 1.15)  # new each time, so that nothing can be tuned to it
+            samples |= {(near, latency, way, number): partial(lost, way, [wake], latency) for way in WAYS}
+    results = dict(zip(samples, staggered(list(samples.values()), gap=1.5), strict=True))
+    for near, factor, latency in sorted(cases, key=lambda case: (case[2], case[0])):
+        cli, library, peer = (mean(results[near, latency, way, n] for n in range(6)) for way in WAYS)
+        yield Row(
+            f"lost beyond a wake near {near} s"
+            + (f", {latency * 1000:.0f} ms round trips" if latency else ""),
+            f"{cli:.2f} s ({peer / cli:.1f}x less); library {library:.2f} s ({peer / library:.1f}x)",
+            f"`start_and_wait`: {peer:.2f} s",
+            f"{factor}x less",
+            peer >= factor * max(cli, library),
+        )
+
+
+def ten_warehouses():
+    fleets = [[random.uniform(3, 25) for _ in range(10)] for _ in range(4)]
+    fleets[0].sort()  # the worst order: the slowest is started last
+    results = staggered([partial(lost, way, fleet) for way in reversed(WAYS) for fleet in fleets], gap=3)
+    peer, library, cli = (results[index : index + 4] for index in (0, 4, 8))
+    yield Row(
+        "lost beyond the slowest of 10 wakes, at worst",
+        f"{max(cli):.2f} s; library {max(library):.2f} s",
+        f"one after another: {max(peer):.0f} s",
+        "within 2 s",
+        max(*cli, *library) <= 2,
+    )
+
+
+def late(ours, wake):
+    """Seconds from the end of the wake to the attempt that passes."""
+    with scene() as (sandbox, folder):
+        lake = sandbox.databricks.add(LAKE, wake=wake, running=True)
+        write_settings(folder / "warm-and-run.toml", warehouses={"lake": databricks(sandbox)})
+        build = [*PYTHON, "-c", MEETS_A_WAKE, *sandbox.databricks.connection().values()]
+        process = run([*CLI, "--"] if ours else ["sh", "-c", FIXED_SLEEP, "sh"], *build, cwd=folder)
+        return float(process.out) - lake.ready_at
+
+
+def failure_in_a_wake():
+    wakes = [random.uniform(5 + 165 * n / 8, 5 + 165 * (n + 1) / 8) for n in range(8)]
+    results = staggered(
+        [partial(late, ours, wake) for ours in (False, True) for wake in reversed(wakes)], gap=1
+    )
+    peer, ours = mean(results[:8]), mean(results[8:])
+    yield Row(
+        "lost after a failure in a wake of 5 to 170 s",
+        f"{ours:.2f} s ({peer / ours:.0f}x less); at worst {max(results[8:]):.2f} s",
+        f"sleeping 60 s, then 120 s: {peer:.0f} s",
+        "10x less; within 2 s",
+        peer >= 10 * ours and max(results[8:]) <= 2,
+    )
