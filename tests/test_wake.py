@@ -142,6 +142,14 @@ def test_usage_alone_cannot_wake_without_auto_resume(sandbox):
     assert (report.exit_code, "needs OPERATE" in report.error) == (125, True)
 
 
+def test_our_own_check_does_not_hold_up_a_restore(sandbox):
+    """A readiness statement that is still waiting is cancelled before we look for quiet."""
+    lake = sandbox.databricks.add(LAKE, running=True)
+    sandbox.databricks.slow("uuid", 3600)
+    report = war.run(["true"], config={"warehouses": {"lake": databricks(sandbox, wake_timeout="1s")}})
+    assert (report.exit_code, report.warehouses[0].restore, lake.auto_stop) == (125, "restored", 10)
+
+
 def test_the_pace_is_ten_a_second_and_honours_retry_after():
     """A short Retry-After is waited out, and in a long one no request goes."""
     clock, sent = ManualClock(), []

@@ -9,6 +9,7 @@ from warm_and_run import clock
 from warm_and_run.build import Ended, Judgement
 from warm_and_run.child.interrupts import Interrupts
 from warm_and_run.child.process import Child
+from warm_and_run.child.stdin import Stdin
 from warm_and_run.durations import show
 from warm_and_run.errors import TIMED_OUT
 from warm_and_run.events import AttemptEnded, AttemptStarted, Detail, Failed, Notice, OnEvent, Problem
@@ -50,6 +51,7 @@ class Attempts:
         self._plan, self._env, self._limits, self._emit, self._on_stop = plan, env, limits, emit, on_stop
         self._build = plan.new_build()
         self._number = 0
+        self._stdin = Stdin()
         self._child: Child | None = None
 
     def run(self) -> Result:
@@ -59,7 +61,7 @@ class Attempts:
             option="--idempotent",
             deadline=self._limits.deadline,
             interrupted=self._limits.reached,
-            before_wait=self._stop_leftovers,
+            before_wait=self._clear_the_way,
         )
         try:
             last = retrier.run(self._attempt(), self._attempt)
@@ -67,12 +69,8 @@ class Attempts:
             self._build.close()
         verdict = last.failure and last.failure.verdict
         if verdict and not verdict.rule:
-            detail = (
-                f": {verdict.evidence}" if verdict.evidence and verdict.evidence != verdict.reason else ""
-            )
-            self._emit(
-                (Problem if verdict.near_miss else Detail)("", f"not retried: {verdict.reason}{detail}")
-            )
+            said = ": ".join(dict.fromkeys(filter(None, (verdict.reason, verdict.evidence))))
+            self._emit((Problem if verdict.near_miss else Detail)("", f"not retried: {said}"))
         return Result(last.code, "spent") if retrier.spent else last
 
     def _attempt(self) -> Result:
@@ -85,10 +83,11 @@ class Attempts:
         self._emit(AttemptStarted("", self._number))
         began = limits.clock.now()
         ends = min(began + (settings.timeout or math.inf), limits.deadline)
+        limits.interrupts.further.clear()  # they were not meant for a build that had not begun
         child = self._child = Child(command.argv, env, settings.grace, self._build.cancel_signal)
         by_itself = False
         try:
-            by_itself = child.wait(limits.interrupts, lambda: limits.clock.now() >= ends)
+            by_itself = child.wait(limits.interrupts, self._stdin, lambda: limits.clock.now() >= ends)
         except KeyboardInterrupt:  # a library's host has its own handlers
             limits.interrupts.record(signal.SIGINT)
             raise
@@ -101,7 +100,7 @@ class Attempts:
         judgement = self._build.judge(Ended(child.returncode, child.relay.tail.text())) if by_itself else None
         self._report(child, judgement, limits.clock.now() - began)
         if judgement:
-            return self._judged(judgement)
+            return self._judged(judgement, child)
         # A build that turns a cancel into a failure keeps its code. One that turns it into 0 is not green.
         if cancelled and child.returncode > 0 and self._build.cancel_signal in (None, cancelled):
             return Result(child.returncode, "cancelled")
@@ -110,9 +109,16 @@ class Attempts:
         self._emit(Failed("", f"the attempt passed its timeout of {show(settings.timeout or 0)}"))
         return Result(TIMED_OUT, "timed out")
 
-    def _judged(self, judgement: Judgement) -> Result:
+    def _judged(self, judgement: Judgement, child: Child) -> Result:
+        if child.relay.trouble:  # without us, the build would have met this error itself
+            self._emit(Failed("", f"the build's output could not be written: {child.relay.trouble}"))
+            return Result(judgement.exit_code or 1, "failed")
         if judgement.verdict is None:
             return Result(judgement.exit_code, "failed" if judgement.exit_code else "passed")
+        if judgement.verdict.rule and self._stdin.used_up:
+            why = "the build has read from a pipe on stdin, and a retry would miss that input"
+            self._emit(Problem("", f"not retried ({judgement.verdict.rule.name}): {why}. Use `< FILE`"))
+            return Result(judgement.exit_code, "failed")
         repeatable = judgement.repeatable or self._plan.settings.idempotent
         plan = self._build.command().plan if judgement.verdict.rule else ""
         return Result(judgement.exit_code, "failed", Failure(judgement.verdict, repeatable, plan))
@@ -124,11 +130,13 @@ class Attempts:
         code = judgement.exit_code if judgement else child.returncode
         name = blamed[0].name if blamed else ""
         self._emit(AttemptEnded(name, self._number, code, seconds, rule, child.relay.stderr.open_line))
-        if child.relay.trouble:
-            self._emit(Problem("", f"the build's output could not be written: {child.relay.trouble}"))
 
-    def _stop_leftovers(self) -> None:
-        """What the failed attempt left running must not write beside the next one."""
-        if self._child and self._child.group.members():
+    def _clear_the_way(self) -> None:
+        """The next attempt gets the same input, and nothing of the last one writes beside it."""
+        assert self._child
+        if self._child.relay.wrote_a_file:
+            self._emit(Problem("", "stdout is a file, and keeps what the failed attempt wrote to it"))
+        if self._child.group.members():
             self._emit(Notice("", "stopping the processes that the failed attempt left running"))
             self._child.group.stop(signal.SIGTERM)
+        self._stdin.rewind()

@@ -33,7 +33,7 @@ class Run:
     def build(self, env: Mapping[str, str] | None = None) -> Report:
         """Wrap the plan's command."""
         env = dict(os.environ if env is None else env)
-        session = Session(self._plan, self._emit)
+        session = Session(self._plan, self._emit, cancelled=self._cancelled)
 
         def work() -> Result:
             program.check(self._plan.argv[0])
@@ -48,7 +48,7 @@ class Run:
 
     def wake(self, *, wait: bool = True, hold_for: float | None = None) -> Report:
         """Wake and change nothing or, with `hold_for`, be a run whose build is a wait."""
-        session = Session(self._plan, self._emit, hold=hold_for is not None)
+        session = Session(self._plan, self._emit, hold=hold_for is not None, cancelled=self._cancelled)
 
         def work() -> Result:
             session.open(self._check_limits, wait=wait)
@@ -70,6 +70,9 @@ class Run:
         except WarmAndRunError as error:
             self._emit(Failed("", str(error)))
             result = Result(error.exit_code, "not started")
+        except Exception as error:  # a fault of ours, whose traceback could hold a secret
+            self._emit(Failed("", f"unexpected {type(error).__name__}: {error}"))
+            result = Result(1, "failed")
         finally:
             try:
                 owed = session.close()
@@ -80,9 +83,12 @@ class Run:
         if path := self._plan.settings.report:
             try:
                 append(path, report)
-            except OSError as error:  # trouble with reporting never changes the build's result
-                self._emit(Problem("", f"the report was not written to {path}: {error.strerror}"))
+            except (OSError, ValueError) as error:  # trouble with reporting never changes the build's result
+                self._emit(Problem("", f"the report was not written to {path}: {error}"))
         return report
+
+    def _cancelled(self) -> bool:
+        return bool(self._limits.interrupts.cancelled)
 
     def _check_limits(self) -> None:
         if self._limits.reached():

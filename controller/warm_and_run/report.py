@@ -115,7 +115,7 @@ class Recorder:
 def append(path: Path, report: Report) -> None:
     """Add one line, whole, however many runs share the file."""
     line = json.dumps({"format": FORMAT, **asdict(report)}, separators=(",", ":")).encode() + b"\n"
-    path = path.expanduser()
+    path = Path(os.path.expanduser(path))
     path.parent.mkdir(parents=True, exist_ok=True)
     descriptor = os.open(path, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o666)
     try:

@@ -11,7 +11,8 @@ _SECRET_KEY = re.compile(
 )
 _ONLY_POINTS_AT_ONE = re.compile(r"_(file|path|filepath|uri|url|endpoint|env|audience)$")
 _SECRET_VARIABLE = re.compile(r"(TOKEN|SECRET|PASSWORD|PASSPHRASE|_PWD)$")
-_URL_SECRET = r"(?<=://)[^/\s:@]+:[^/\s@]+(?=@)|(?<=token=)[^&\s,'\"*]+"
+_SIGNS = ("://", "token=", "Bearer ")
+_LOOKS_SECRET = r"(?<=://)[^/\s:@]+:[^/\s@]+(?=@)|(?<=token=)[^&\s,'\"*]+|(?<=Bearer )[^\s'\"]{8,}"
 
 
 def is_secret_key(key: str) -> bool:
@@ -50,7 +51,7 @@ class Redactor:
             # As part of a word, a very short secret would give itself away by its mask.
             edges = (r"(?<![\w./-])", r"(?![\w/-]|\.\w)") if len(form) < 4 else ("", "")
             text = re.sub(re.escape(form).join(edges), MASK, text, flags=re.IGNORECASE)
-        return re.sub(_URL_SECRET, MASK, text) if "://" in text or "token=" in text else text
+        return re.sub(_LOOKS_SECRET, MASK, text) if any(sign in text for sign in _SIGNS) else text
 
     def within(self, value: Any) -> Any:
         """A copy of JSON-like data with every string redacted."""

@@ -5,14 +5,14 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from warm_and_run.errors import WakeFailed, words_of
-from warm_and_run.events import Notice, OnEvent, Problem, RestoreOwed, Stopped
+from warm_and_run.events import Notice, OnEvent, RestoreOwed
 from warm_and_run.hold.lease import LEASES, Lease
 from warm_and_run.plan import Plan
 from warm_and_run.secrets import Redactor
 from warm_and_run.spec import Spec
+from warm_and_run.stopping import stop_if_unused
 from warm_and_run.tasks import RESTORES, WAKES, Steps, Task, wait_for
 from warm_and_run.wake import Waker
-from warm_and_run_engines.interface import Busy, Denied
 
 _MANY = 3  # with more warehouses than this, a rate limit would hold the starts back behind the raises
 _LOGOUT_PATIENCE = 0.25
@@ -29,8 +29,10 @@ class _Seat:
 
 
 class Session:
-    def __init__(self, plan: Plan, emit: OnEvent, *, hold: bool = True) -> None:
-        self._plan, self._emit, self._hold = plan, emit, hold
+    def __init__(
+        self, plan: Plan, emit: OnEvent, *, hold: bool = True, cancelled: Callable[[], bool] = lambda: False
+    ) -> None:
+        self._plan, self._emit, self._hold, self._cancelled = plan, emit, hold, cancelled
         self._seats: list[_Seat] = []
         self._releases: list[tuple[Lease, Task[None]]] | None = None
 
@@ -101,23 +103,15 @@ class Session:
 
     def _release(self, seat: _Seat) -> Steps[None]:
         yield from seat.lease.release()
-        if self._plan.settings.stop_after and self._hold and seat.lease.spec.kind.sleeps:
-            self._stop(seat)
-
-    def _stop(self, seat: _Seat) -> None:
-        name, keeper = seat.lease.spec.name, seat.lease.keeper
-        try:
-            if not seat.waker.woke:
-                raise Denied("this run did not wake it")
-            timer = seat.lease.engine.timer()
-            if (keeper and keeper.others_note) or (timer and timer.read().note):
-                raise Busy("another run holds it")
-            seat.lease.engine.stop()
-            self._emit(Stopped(name, "stopped"))
-        except (Busy, Denied) as reason:
-            self._emit(Notice(name, f"not stopped: {reason}"))
-        except Exception as error:
-            self._emit(Problem(name, f"not stopped: {words_of(error)}"))
+        spec, keeper = seat.lease.spec, seat.lease.keeper
+        if not (self._plan.settings.stop_after and self._hold and spec.kind.sleeps):
+            return
+        if not seat.waker.woke:
+            self._emit(Notice(spec.name, "not stopped: this run did not wake it"))
+        elif keeper and keeper.others_note:
+            self._emit(Notice(spec.name, "not stopped: another run is using it"))
+        else:
+            yield from stop_if_unused(spec.name, seat.lease.engine, self._emit, self._cancelled)
 
     def _owed(self, name: str, error: BaseException) -> str:
         why = words_of(error).rstrip(".")

@@ -136,8 +136,15 @@ class Engine(ABC):
     def keep_alive(self) -> None:  # noqa: B027
         """Reset a running warehouse's idle timer."""
 
+    def check_idle(self) -> None:
+        """Raise `Busy` if a query is running or queued, and `Denied` if others' queries cannot be seen."""
+        raise Denied("other people's work on it cannot be seen")
+
+    def latest_query(self) -> str | None:
+        """The id of anyone's newest query, where the engine tells."""
+        return None
+
     def stop(self) -> None:
-        """Stop the warehouse. Raises `Busy`, or `Denied` if we cannot stop it or see others' queries."""
         raise Denied("it cannot be stopped from here")
 
     def timer(self) -> Timer | None:
@@ -151,6 +158,10 @@ class Engine(ABC):
     def not_yet(self, error: BaseException) -> bool:
         """Whether one of our own requests failed for a listed reason."""
         return is_listed(error, self.rules)
+
+    def is_final(self, error: BaseException) -> bool:
+        """Whether not even a restore should try again, as after a rejected credential."""
+        return isinstance(error, EngineError)
 
     def close(self) -> None:  # noqa: B027
         """Log out."""

@@ -12,7 +12,6 @@ from support import (
     build_pid,
     cli,
     databricks,
-    eventually,
     finish,
     snowflake,
     start,
@@ -65,6 +64,7 @@ def test_the_sandbox_prints_settings_that_work():
         (["-c", "missing.toml", "--", "true"], 125, "missing.toml: No such file"),
         (["-w", "lak", "--", "true"], 125, "did you mean 'lake'?"),
         (["wake", "--for", "1h", "--no-wait"], 125, "cannot go with"),
+        (["-c", "~nobody-at-all/x", "--", "true"], 125, "No such file"),
         (["--", "no-such-program"], 127, "command not found"),
         (["--", "./warm-and-run.toml"], 126, "chmod +x"),
         (["--", "./windows.sh"], 126, "CRLF"),
@@ -171,27 +171,30 @@ def test_wake_changes_no_setting(options, state, cold, sandbox):
     assert ([(each.state, each.edits) for each in cold], sandbox.databricks.files) == ([(state, [])] * 2, {})
 
 
-def test_wake_for_is_a_run(cold):
+def test_wake_for_is_a_run(sandbox):
     """It raises, waits, restores, and with --stop-after stops what it woke."""
-    assert "stopped 2" in cli("wake", "--for", "100ms", "--stop-after").stderr
-    assert [(each.state, len(each.edits)) for each in cold] == [("stopped", 2)] * 2
+    warehouse = sandbox.snowflake.add("WH", auto_stop=6)
+    write_settings(warehouses={"wh": snowflake(sandbox)})
+    assert "stopped 1" in cli("wake", "--for", "100ms", "--stop-after").stderr
+    assert (warehouse.state, [edit.value for edit in warehouse.edits]) == ("stopped", [3601, 6])
 
 
-@pytest.mark.parametrize("why", ["did not wake it", "a query is", "another run holds it"])
-def test_stop_after_leaves_it_alone(why, sandbox):
-    """If it was already running, is busy, or is held by another run."""
-    warehouse = sandbox.snowflake.add("WH", running=why == "did not wake it")
+@pytest.mark.parametrize("case", ["was running", "busy", "raised higher", "stood by", "cancelled"])
+def test_stop_after_leaves_it_alone(case, sandbox):
+    """If it was already running, is busy or is held by another run, and after a cancel."""
+    warehouse = sandbox.snowflake.add("WH", auto_stop=9, running=case == "was running")
     write_settings(warehouses={"wh": snowflake(sandbox)})
     process = start("--stop-after", "--", *waiting())
     build_pid()
-    if why == "another run holds it":
-        start("wake", "--for", "1h", env={"WARM_AND_RUN_WAREHOUSES__WH__RAISE_TO": "2h"})
-        eventually(lambda: warehouse.auto_stop == 7201)
-    if why == "a query is":
+    if case in ("raised higher", "stood by"):
+        raise_to = "2h" if case == "raised higher" else "1h"
+        start("--", *waiting("other"), env={"WARM_AND_RUN_WAREHOUSES__WH__RAISE_TO": raise_to})
+        build_pid("other")
+    if case == "busy":
         warehouse.submit(3600, "somebody else")
-    Path("build.done").touch()
-    ended = finish(process)
-    assert (ended.returncode, warehouse.state, why in ended.stderr) == (0, "running", True)
+    process.terminate() if case == "cancelled" else Path("build.done").touch()
+    assert "wh: not stopped" in finish(process).stderr
+    assert not sandbox.snowflake.count("suspend")
 
 
 def test_stop_after_needs_to_see_others_queries(sandbox):
@@ -232,3 +235,19 @@ def test_secrets_reach_no_output(sandbox):
     assert "***** said *****" in json.loads(Path("r").read_text())["error"]
     assert password not in everything
     assert "hush_wh" not in everything.lower()
+
+
+@pytest.mark.parametrize(
+    "typo",
+    [
+        "[DEFAULT]\nhost = {host}\ntoken {token}",
+        "token = {token}",
+        "[DEFAULT]\nhost = {host}\ntoken = {token}\n  x = 1",
+    ],
+)
+def test_a_mistyped_databrickscfg_keeps_its_token(typo, sandbox):
+    """The parser's and the HTTP library's errors would quote it."""
+    login = {**sandbox.databricks.connection(), "token": "dapi0123456789abcdef"}
+    (Path.home() / ".databrickscfg").write_text(typo.format(**login))
+    ended = cli("-w", f"databricks:{LAKE}", "--", "true")
+    assert (ended.returncode, login["token"] in ended.stderr) == (125, False)

@@ -9,7 +9,7 @@ import random
 from contextlib import suppress
 from dataclasses import dataclass
 
-from databricks.sdk.errors import NotFound, PermissionDenied
+from databricks.sdk.errors import NotFound
 from greenlet import getcurrent, greenlet
 
 from support import ManualClock
@@ -217,6 +217,9 @@ class Actor:
     def not_yet(self, error):
         return isinstance(error, Outage)
 
+    def is_final(self, error):
+        return False
+
     def needs_person(self):
         return False
 
@@ -249,6 +252,10 @@ class Actor:
     def describe(self):
         return self._request("get", lambda: {"state": "RUNNING", "auto_stop_mins": self.world.value})
 
+    def check_can_manage(self):
+        if self._request("permissions", lambda: not self.granted):
+            raise Denied("no CAN_MANAGE")
+
     def require_quiet(self):
         if self._request("history", lambda: self.world.busy):
             raise Busy("a query is running")
@@ -262,10 +269,6 @@ class Actor:
         return self.describe()
 
     def get(self, url, path=None, format=None):
-        if "permissions" in url:
-            if self._request("permissions", lambda: not self.granted):
-                raise PermissionDenied("no CAN_MANAGE")
-            return {}
         if content := self._request(f"export {path}", lambda: self.world.files.get(path)):
             return {"content": content}
         raise NotFound(path)

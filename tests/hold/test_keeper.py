@@ -1,13 +1,16 @@
 """The hold through the real SDKs, with its ticks driven by hand."""
 
 import json
+import threading
 
 import pytest
 
-from support import LAKE, ManualClock, databricks, snowflake, spec_of
+from support import LAKE, ManualClock, databricks, eventually, snowflake, spec_of
 from warm_and_run import events
 from warm_and_run.hold.keeper import Keeper
 from warm_and_run.hold.restore import Unrestored
+from warm_and_run.stopping import stop_if_unused
+from warm_and_run_engines import refusal
 from warm_and_run_engines.databricks import pace
 from warm_and_run_engines.interface import Denied, EngineError
 from warm_and_run_engines.note import Note
@@ -214,6 +217,8 @@ def test_max_hold_ends_the_hold(cloud, keeper_of, clock):
     assert (warehouse.auto_stop * unit, clock.time - began) == (600, 300)
     clock.time += 600
     assert warehouse.state == "stopped"
+    assert keeper.open()
+    assert warehouse.auto_stop * unit > 3600
 
 
 def test_no_guardian_means_no_raise(cloud, keeper_of):
@@ -248,7 +253,9 @@ def test_a_raise_with_a_lost_reply_is_restored(cloud, keeper_of, clock, sandbox)
     keeper = keeper_of(table())
     with pytest.raises(Exception, match=r"(?i)connection"):
         keeper.open()
+    keeper.open()
     assert warehouse.auto_stop * unit > 3600
+    assert keeper.said(events.Raised)
     clock.drive(keeper.close())
     assert warehouse.auto_stop * unit == 600
 
@@ -379,3 +386,98 @@ def test_a_forged_note_is_ignored(cloud, keeper_of, clock, sandbox):
     clock.drive(keeper.close())
     assert not warehouse.edits
     assert "malformed" in keeper.said(events.Problem)[0]
+
+
+@pytest.mark.parametrize(
+    ("engine", "op", "fault"),
+    [
+        ("snowflake", "alter", {"code": "000603", "sqlstate": "XX000", "message": "internal error"}),
+        ("snowflake", "login", {"code": "390144", "message": "JWT token is invalid."}),
+        ("databricks", "get", {"status": 500}),
+        ("databricks", "edit", {"status": 403, "mode": "html"}),
+        ("databricks", "token", {"status": 503}),
+    ],
+)
+def test_the_restore_outlasts_unlisted_errors(engine, op, fault, sandbox, keeper_of, clock, monkeypatch):
+    """The closed list governs builds, not a restore, which is safe to repeat."""
+    monkeypatch.setattr(refusal, "_PAUSE", 0)
+    server = getattr(sandbox, engine)
+    warehouse = server.add("WH" if engine == "snowflake" else LAKE, auto_stop=10)
+    table = (
+        snowflake(sandbox)
+        if engine == "snowflake"
+        else databricks(sandbox, connection=server.m2m_connection())
+    )
+    keeper = keeper_of(table)
+    keeper.open()
+    server.expire_logins()
+    spoiler = server.fail(op, times=5, **fault)
+    clock.drive(keeper.close())
+    assert (warehouse.auto_stop, spoiler.hits) == (10, 5)
+
+
+def test_a_rejected_password_is_not_repeated_by_the_restore(sandbox, keeper_of, clock):
+    """Nor is the guardian asked to, which would lock the user out."""
+    sandbox.snowflake.add("WH")
+    keeper = keeper_of(snowflake(sandbox))
+    keeper.open()
+    sandbox.snowflake.expire_logins()
+    refused = sandbox.snowflake.fail("login", code="390100", message="Incorrect password", times=None)
+    with pytest.raises(Unrestored) as raised:
+        clock.drive(keeper.close())
+    assert (refused.hits, raised.value.hopeful) == (1, False)
+
+
+def test_a_token_outage_is_not_yet_and_a_wrong_secret_is_final(sandbox):
+    """Both reach us from the SDK as a ValueError."""
+    sandbox.databricks.add(LAKE)
+    sandbox.databricks.fail("token")
+    login = {**sandbox.databricks.m2m_connection(), "client_secret": "wrong"}
+    engine, verdicts = spec_of(databricks(sandbox, connection=login)).new_engine(), []
+    for _ in range(3):
+        with pytest.raises(Exception, match=r"token service|invalid_client") as raised:
+            engine.status()
+        verdicts.append((engine.not_yet(raised.value), engine.is_final(raised.value)))
+    engine.close()
+    assert (verdicts, sandbox.databricks.count("token")) == ([(True, False), (False, True), (False, True)], 2)
+
+
+@pytest.mark.parametrize(("op", "status"), [("mkdirs", 500), ("permissions", 501), ("history", 503)])
+def test_a_raise_that_keeps_failing_gives_way_to_keep_alive(op, status, sandbox, keeper_of):
+    """Trouble with a side API does not fail a build that would have passed."""
+    lake = sandbox.databricks.add(LAKE, running=True)
+    sandbox.databricks.fail(op, status=status, times=None)
+    keeper = keeper_of(databricks(sandbox))
+    for _ in range(2 if status == 503 else 0):
+        with pytest.raises(Exception, match="Service Unavailable"):
+            keeper.open()
+    assert (keeper.open(), lake.edits, len(keeper.said(events.KeptAlive))) == (True, [], 1)
+
+
+def test_a_query_that_arrives_while_the_note_is_saved_is_spared(sandbox, keeper_of):
+    """The warehouse was stopped at the first look, and is looked at again before the edit."""
+    lake = sandbox.databricks.add(LAKE, edit_restarts=True)
+    gate = sandbox.databricks.pause("import")
+    threading.Thread(
+        target=lambda: (eventually(gate.reached.is_set), lake.submit(60, "other"), gate.release())
+    ).start()
+    keeper_of(databricks(sandbox)).open()
+    assert (lake.edits, lake.killed_queries) == ([], 0)
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_stop_after_waits_for_a_bystander_to_show_itself(shared, cloud, keeper_of, clock):
+    """On its next tick another run raises again or sends a query, and then nothing is stopped."""
+    warehouse, table, _ = cloud
+    ours, other = keeper_of(table()), keeper_of(table())
+    ours.open()
+    other.open()
+    clock.drive(ours.close())
+    engine = spec_of(table()).new_engine()
+    steps = stop_if_unused("wh", engine, lambda event: None, lambda: False, clock)
+    next(steps)
+    if shared:
+        other.tick()
+    clock.drive(steps)
+    engine.close()
+    assert warehouse.state == ("running" if shared else "stopped")

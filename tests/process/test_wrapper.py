@@ -142,3 +142,24 @@ def test_as_pid_1():
         pytest.skip("this machine allows no PID namespace")
     namespace = ["unshare", "--pid", "--fork", "--mount-proc", *CLI]
     assert cli("--", "sh", "-c", "kill -TERM 1; sleep 600", program=namespace).returncode == 143
+
+
+def test_a_child_in_its_own_process_group_is_stopped_too():
+    """GNU timeout makes one for its command."""
+    process = start("--", "sh", "-c", f"timeout 600 {shlex.join(waiting())}; true")
+    pid = build_pid()
+    process.terminate()
+    assert (finish(process).returncode, is_running(pid)) == (-signal.SIGTERM, False)
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="there is no /dev/full")
+def test_output_that_cannot_be_written_is_not_green():
+    """The build's write to our pipe succeeded, though its own would have failed."""
+    ended = shell(f"{WRAPPER} -- echo data > /dev/full")
+    assert (ended.returncode, "No space left" in ended.stderr) == (1, True)
+
+
+def test_a_filter_that_ends_after_the_build_is_still_relayed():
+    """As with `exec > >(tee log)`."""
+    script = "exec > >(while kill -0 $$ 2>/dev/null; do sleep 0.1; done; cat); echo important"
+    assert cli("--", "bash", "-c", script).stdout == "important\n"

@@ -220,3 +220,23 @@ def test_a_warehouse_that_looks_ready_gets_the_whole_wait(cloud):
         on_event=seen.append,
     )
     assert [event.early for event in seen if isinstance(event, events.WaitEnded)] == [False]
+
+
+@pytest.mark.parametrize(
+    ("line", "loaded", "code"),
+    [
+        ("{} < rows", ["a", "b", "a", "b"], 0),
+        ("cat rows | {}", ["a", "b"], 1),
+        ("(until [ -e loaded ]; do sleep 0.05; done; cat rows) | {}", ["a", "b"], 1),
+        ("true | {}", [], 0),
+        ("cat rows | READ=true {}", [], 0),
+    ],
+    ids=["a file", "a pipe", "a late pipe", "an empty pipe", "a pipe that the build ignores"],
+)
+def test_a_retry_never_runs_on_input_that_is_used_up(line, loaded, code, cloud):
+    """A file is rewound. After a pipe was read there is no retry, which would load nothing and pass."""
+    write_settings(**cloud, retry={"delays": ["0s"]})
+    Path("rows").write_text("a\nb\n")
+    build = ["sh", "-c", '${READ:-cat} >> loaded; exec "$@"', "sh", *failing(SNOWFLAKE_503, times=1)]
+    ended = cli("-c", line.format(shlex.join([*CLI, "--", *build])), program=["sh"])
+    assert (Path("loaded").read_text().split(), ended.returncode) == (loaded, code)

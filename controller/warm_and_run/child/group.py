@@ -17,6 +17,7 @@ class Group:
 
     marker: str
     shared: int | None  # the process group that it shares with us, if it does
+    session: int | None  # likewise
     grace: float
     first_signal: int | None = None  # sent ahead of the one that we were given
     pid: int | None = None
@@ -30,8 +31,7 @@ class Group:
         `delivered` says that the terminal has probably sent them this signal already.
         """
         first = self.first_signal or number
-        if not (delivered and first == number):
-            self.send(first)
+        self.send(first, delivered and first == number)
         later = [(self.grace, int(signal.SIGKILL))]
         if delivered or first != number:
             later.insert(0, (self.grace * 0.75, number))
@@ -42,29 +42,39 @@ class Group:
             meanwhile()
             time.sleep(0.02)
 
-    def send(self, number: int) -> None:
-        targets = [-self.pid] if self.pid and self.shared is None else self.members()
-        for each in (number, signal.SIGCONT):  # a stopped process cannot act on a signal
-            for target in targets:
-                with suppress(ProcessLookupError, PermissionError):
-                    os.kill(target, each)
+    def send(self, number: int, delivered: bool = False) -> None:
+        """Each member gets it once. `timeout`, for one, moves its command to a process group of its own."""
+        own_group = None if self.shared else self.pid
+        if own_group:
+            _kill(-own_group, number)
+        reached = self.shared if delivered else own_group
+        for pid in self.members():
+            with suppress(OSError):
+                if os.getpgid(pid) != reached:
+                    _kill(pid, number)
 
     def members(self) -> list[int]:
+        """A process that has left the session is a daemon, or an inner wrapper's business."""
         import psutil
 
-        group = self.shared or self.pid
+        session = self.session or self.pid
         if self.shared and self.pid:
             with suppress(psutil.Error):
                 self._known |= {self.pid, *(each.pid for each in psutil.Process(self.pid).children(True))}
         found = []
         for pid in psutil.pids():
             with suppress(psutil.Error, OSError):
-                if group and os.getpgid(pid) != group:
+                if session and os.getsid(pid) != session:
                     continue
                 process = psutil.Process(pid)
                 certain = bool(self.pid and not self.shared) or pid in self._known
-                if process.status() != psutil.STATUS_ZOMBIE and (
-                    certain or process.environ().get(MARKER) == self.marker
-                ):
+                alive = process.status() != psutil.STATUS_ZOMBIE
+                if alive and (certain or process.environ().get(MARKER) == self.marker):
                     found.append(pid)
         return found
+
+
+def _kill(target: int, number: int) -> None:
+    with suppress(ProcessLookupError, PermissionError):
+        os.kill(target, number)
+        os.kill(target, signal.SIGCONT)  # a stopped process cannot act on a signal

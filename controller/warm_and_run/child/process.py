@@ -13,6 +13,7 @@ from contextlib import suppress
 from warm_and_run.child.group import MARKER, Group
 from warm_and_run.child.interrupts import Interrupts
 from warm_and_run.child.relay import Relay
+from warm_and_run.child.stdin import Stdin
 from warm_and_run.errors import CANNOT_RUN, NOT_FOUND, CommandError
 from warm_and_run.guardian import client
 from warm_and_run.tasks import POLL
@@ -27,8 +28,8 @@ class Child:
     ) -> None:
         if signal.getsignal(signal.SIGCHLD) is signal.SIG_IGN:
             raise CommandError("this process ignores SIGCHLD, so every build would seem to pass")
-        shared = os.getpgrp() if _foreground_group() is not None else None
-        self.group = Group(os.urandom(8).hex(), shared, grace, first_signal)
+        shared, session = (os.getpgrp(), os.getsid(0)) if _foreground_group() is not None else (None, None)
+        self.group = Group(os.urandom(8).hex(), shared, session, grace, first_signal)
         self.relay = Relay()
         self._exited = threading.Event()
         env = {**env, MARKER: self.group.marker}
@@ -53,14 +54,16 @@ class Child:
     def returncode(self) -> int:
         return -signal.SIGKILL if self._process.returncode is None else self._process.returncode
 
-    def wait(self, interrupts: Interrupts, out_of_time: Callable[[], bool]) -> bool:
+    def wait(self, interrupts: Interrupts, stdin: Stdin, out_of_time: Callable[[], bool]) -> bool:
         """True if the build ended by itself, and False if it must be stopped."""
         while not self._exited.wait(POLL):
             if interrupts.cancelled or out_of_time():
                 return False
             self._pass_on(interrupts)
+            stdin.watch()
             if os.getpid() == 1:
                 self._reap_orphans()
+        stdin.watch()
         # Ctrl-C reaches the build as it reaches us, and its children may outlive it.
         return not interrupts.cancelled
 
@@ -117,8 +120,8 @@ class Child:
                 self.relay.resize()
             if number in (signal.SIGUSR1, signal.SIGUSR2, signal.SIGWINCH):
                 self._process.send_signal(number)
-            elif not self._keyboard_sent(number):
-                self.group.send(number)
+            else:
+                self.group.send(number, self._keyboard_sent(number))
 
     def _keyboard_sent(self, number: int) -> bool:
         """The terminal signals its whole foreground group, so to pass this on would double it."""

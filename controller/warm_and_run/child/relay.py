@@ -13,7 +13,7 @@ from contextlib import suppress
 from warm_and_run.child.tail import Tail
 
 _PIPE_SIZE = 1024 * 1024
-_LINGER = 0.25  # for a `tee` that ends just after the build; a daemon may hold the pipe for ever
+_LINGER = 2.0  # for a `tee` that ends just after the build; a daemon may hold the pipe for ever
 
 
 def write_all(descriptor: int, data: bytes) -> None:
@@ -40,7 +40,7 @@ class _Channel:
     def __init__(self, target: int) -> None:
         self.target = target
         self.is_terminal = os.isatty(target)
-        self.open_line = False
+        self.open_line = self.used = False
         if self.is_terminal:
             self.source, self.inlet = os.openpty()
             tty.setraw(self.inlet)  # the real terminal translates newlines, once
@@ -86,6 +86,11 @@ class Relay:
             with suppress(OSError, termios.error):
                 termios.tcsetwinsize(channel.source, termios.tcgetwinsize(channel.target))
 
+    @property
+    def wrote_a_file(self) -> bool:
+        """Stdout is a file of its own, and so may be the build's product rather than its log."""
+        return self.stdout.used and self.stdout is not self.stderr and os.path.isfile("/dev/fd/1")
+
     def build_ended(self) -> None:
         self._ended_at = time.monotonic()
 
@@ -111,7 +116,7 @@ class Relay:
         if not data:
             return self._close(channel)
         self.tail.add(channel.target, data)
-        channel.open_line = not data.endswith(b"\n")
+        channel.used, channel.open_line = True, not data.endswith(b"\n")
         try:
             return write_all(channel.target, data)
         except OSError as error:

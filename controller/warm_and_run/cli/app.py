@@ -12,6 +12,7 @@ from warm_and_run.cli.arguments import split
 from warm_and_run.cli.terminal import Terminal, complain
 from warm_and_run.errors import NOT_STARTED, SettingsError, WarmAndRunError
 from warm_and_run.plan import Plan, make_plan
+from warm_and_run.secrets import Redactor, in_environment
 from warm_and_run.settings.load import load
 
 _EXAMPLES = """\b
@@ -274,6 +275,9 @@ def dispatch(argv: Sequence[str]) -> int:
     except WarmAndRunError as error:
         complain(str(error))
         return error.exit_code
+    except Exception as error:  # a traceback could hold a secret
+        complain(Redactor(in_environment())(f"unexpected {type(error).__name__}: {error}"))
+        return NOT_STARTED
     except SystemExit as ended:
         if ended.code:
             return NOT_STARTED  # Typer's own code for bad usage is 2, which dbt uses too

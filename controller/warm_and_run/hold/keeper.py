@@ -11,12 +11,12 @@ from warm_and_run.durations import show
 from warm_and_run.errors import words_of
 from warm_and_run.events import Detail, Event, KeptAlive, Notice, OnEvent, Problem, Raised
 from warm_and_run.hold.restore import Restore, Unrestored
-from warm_and_run.hold.rules import Memory, Write, decide, remember
+from warm_and_run.hold.rules import LONGEST_TICK, Memory, Write, decide, remember, tick_seconds
 from warm_and_run.spec import Spec
 from warm_and_run.tasks import Steps
 from warm_and_run_engines.interface import Busy, Denied, Engine, EngineError, Reading, State, Timer
 
-SHORTEST_TICK, LONGEST_TICK = 1.0, 30.0
+_RAISE_TRIES = 3
 _SETTLE = 3.0  # how long to look out for a write of ours that got no reply
 _NOT_OURS = "another run has left its timeout raised, and this login may not restore it"
 
@@ -42,7 +42,8 @@ class Keeper:
         self._writing = threading.Lock()  # the end waits for a write in flight, but not for a read
         self._opening = threading.Lock()
         self._last: Reading | None = None
-        self._opened = self._closed = self._grant_checked = self._has_written = False
+        self._opened = self._closed = self._grant_checked = self._has_written = self._raising = False
+        self._failed_writes = 0
         self._ends_at = math.inf
         self._settled_at = -math.inf
         self._why_not = "" if self._timer else "an edit would restart it"
@@ -76,6 +77,7 @@ class Keeper:
         while not self._closed:
             try:
                 yield from self._restore(stop_when_closed=True)
+                self._opened = False  # a caller that comes later gets a hold of its own
                 return
             except Unrestored as error:
                 if not error.hopeful:
@@ -148,8 +150,13 @@ class Keeper:
                 return reading
             self.memory = remember(self.memory, reading)
             write = decide(self.memory, reading, raise_to, self._clock.wall())
+            self._raising = self._raising or bool(write and write.value != reading.value)
             if write and self._send(reading, write):
                 reading = replace(reading, value=write.value, note=write.note)
+            if self._raising and (note := reading.note) and note.run == self.memory.run:
+                self._once(
+                    Raised(self._spec.name, self._timer.setting, note.original, note.raised, self._unit)
+                )
             if self.memory.overruled:
                 self._why_not = f"someone set {self._timer.setting} to {reading.value}, and that stands"
             elif reading.foreign:
@@ -176,17 +183,18 @@ class Keeper:
         except Busy as error:
             self._why_not = str(error)
             return False
-        except Exception:
+        except Exception as error:
             if self.memory is not before:
                 self._settled_at = self._clock.now() + _SETTLE
-            raise
+            self._failed_writes += 1
+            worth_repeating = self._engine.not_yet(error) and self._failed_writes < _RAISE_TRIES
+            if self._opened or self._spec.hold == "raise" or worth_repeating:
+                raise
+            self._why_not = words_of(error)  # the build does not need the raise, so it must not fail for it
+            return False
         finally:
             self._remind_guardian(before)
         self._has_written = True
-        if write.note and write.value != reading.value:
-            self._once(
-                Raised(self._spec.name, self._timer.setting, write.note.original, write.value, self._unit)
-            )
         if remark:
             self._emit(Problem(self._spec.name, remark))
         return True
@@ -223,8 +231,7 @@ class Keeper:
 
     def _interval(self) -> float:
         values = [self._last.value if self._last else 0, self.memory.seen.original if self.memory.seen else 0]
-        shortest = min((value for value in values if value), default=math.inf) * self._unit
-        return min(max(shortest / 3, SHORTEST_TICK), LONGEST_TICK)
+        return tick_seconds(min(filter(None, values), default=0) * self._unit)
 
     def _softly(self, action: Callable[[], None]) -> None:
         """A failed tick never fails the build. The next one tries again."""

@@ -13,7 +13,6 @@ from warm_and_run_engines.note import Note
 
 QUIET_PATIENCE = 60.0
 ERROR_PATIENCE = 30.0
-_UNLISTED_TRIES = 3
 _CLOCK_SKEW = 60
 
 
@@ -51,24 +50,24 @@ class Restore:
         self.memory = memory
         now = self._clock.now
         began, failing_since = now(), math.inf
-        unlisted, told = 0, False
+        told = False
         while True:
             try:
                 self._try()
             except Busy as busy:
-                failing_since, unlisted = math.inf, 0
+                failing_since = math.inf
                 if now() - began >= quiet_patience:
                     raise Unrestored(f"{busy}, and an edit might end it", hopeful=True) from None
                 if not told:
                     told = True
                     self._emit(Notice(self._name, f"{busy}; waiting for quiet to restore"))
-            except Denied as error:
-                raise Unrestored(words_of(error), hopeful=False) from error
             except Exception as error:
-                listed = self._engine.not_yet(error)
-                failing_since, unlisted = min(failing_since, now()), unlisted + (not listed)
-                if unlisted >= _UNLISTED_TRIES or now() - failing_since >= error_patience:
-                    raise Unrestored(words_of(error), hopeful=listed) from error
+                # A restore is safe to repeat, so one that is known to be due outlasts unlisted errors too.
+                due = memory.seen or self.reading or self._engine.not_yet(error)
+                hopeful = bool(due) and not (isinstance(error, Denied) or self._engine.is_final(error))
+                failing_since = min(failing_since, now())
+                if not hopeful or now() - failing_since >= error_patience:
+                    raise Unrestored(words_of(error), hopeful=hopeful) from error
             else:
                 if now() >= began + unsettled:
                     return

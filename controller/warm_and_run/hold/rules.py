@@ -6,6 +6,7 @@ from warm_and_run_engines.interface import Reading
 from warm_and_run_engines.note import Note, raised_value
 
 NOTE_LIFE = 600  # seconds
+SHORTEST_TICK, LONGEST_TICK = 1.0, 30.0
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,11 @@ def owed(memory: Memory, reading: Reading, now: float) -> Note | None:
     if note and (memory.writer or note.run == memory.run or note.expired(now)):
         return note
     return _vanished(memory, reading)
+
+
+def tick_seconds(timeout: float) -> float:
+    """How often to look at a warehouse with this idle timeout, in seconds. 0 is never."""
+    return min(max(timeout / 3, SHORTEST_TICK), LONGEST_TICK) if timeout else LONGEST_TICK
 
 
 def _vanished(memory: Memory, reading: Reading) -> Note | None:

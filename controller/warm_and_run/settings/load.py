@@ -47,11 +47,16 @@ def load(config: Config = None, /, **flags: Any) -> Settings:
     if isinstance(config, Mapping):
         return _validate(config, {}, flags, "settings")
     named = config or os.environ.get(f"{_PREFIX}CONFIG")
-    path = Path(named).expanduser().absolute() if named else file.find(Path.cwd())
+    try:
+        path = Path(os.path.expanduser(named)).absolute() if named else file.find(Path.cwd())
+    except OSError as error:
+        raise SettingsError(
+            f"the search for settings failed in the current folder: {error.strerror}"
+        ) from None
     variables = _variables()
     settings = _validate(file.read(path) if path else {}, variables, flags, str(path or "settings"))
     if path and settings.report and "report" not in {**variables, **flags}:
-        settings = settings.model_copy(update={"report": path.parent / settings.report.expanduser()})
+        settings = settings.model_copy(update={"report": path.parent / os.path.expanduser(settings.report)})
     settings._file = path
     return settings
 

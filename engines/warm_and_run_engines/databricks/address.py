@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import dataclass
-from urllib.parse import parse_qs, urlsplit
 
 _IS_PATH = re.compile(r"https?://|/?sql/(1\.0|protocolv1|warehouses)/", re.IGNORECASE)
 _WAREHOUSE = re.compile(r"[/-](?:warehouses|endpoints)/(\w+)")
@@ -21,20 +20,20 @@ class Address:
 
 def parse(written: str) -> Address:
     if _IS_PATH.match(written):
-        url = urlsplit(written)
-        host = bare_host(written) if url.netloc else None
+        host = bare_host(written) if "://" in written else None
         for pattern in (_WAREHOUSE, _CLUSTER):
-            if found := pattern.search(f"/{url.path}/{url.fragment}"):
+            if found := pattern.search(f"/{written}"):
                 return Address(found[1], True, pattern is _CLUSTER, workspace_id(written), host)
     is_cluster = bool(_CLUSTER_ID.fullmatch(written))
     return Address(written, is_cluster, is_cluster)
 
 
 def bare_host(pasted: str) -> str:
-    url = urlsplit(pasted if "://" in pasted else f"https://{pasted}")
-    return f"{url.scheme}://{url.netloc}"
+    scheme, _, rest = pasted.rpartition("://")
+    return f"{scheme.lower() or 'https'}://{re.split('[/?#]', rest)[0]}"
 
 
 def workspace_id(pasted: str) -> str | None:
     """On a host that serves several workspaces, `?o=` says which one."""
-    return parse_qs(urlsplit(pasted).query).get("o", [None])[0]
+    found = re.search(r"[?&]o=(\w+)", pasted)
+    return found[1] if found else None

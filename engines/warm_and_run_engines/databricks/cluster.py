@@ -2,7 +2,7 @@
 
 from warm_and_run_engines.databricks.compute import Compute
 from warm_and_run_engines.databricks.workspace import Workspace
-from warm_and_run_engines.interface import Denied, EngineError, State, Status
+from warm_and_run_engines.interface import EngineError, State, Status
 
 _STATES = {
     "RUNNING": State.RUNNING,
@@ -45,9 +45,6 @@ class Cluster(Compute):
         if state == "Running":
             command = {"contextId": self._context, "command": "SELECT uuid()"}
             self._workspace.post("/api/1.2/commands/execute", **where, **command)
-
-    def stop(self) -> None:
-        raise Denied("other people's work on a cluster cannot be seen")
 
     def timer(self) -> None:
         return None

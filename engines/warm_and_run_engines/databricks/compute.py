@@ -21,9 +21,6 @@ class Compute(ABC):
     def keep_alive(self) -> None: ...
 
     @abstractmethod
-    def stop(self) -> None: ...
-
-    @abstractmethod
     def timer(self) -> Timer | None: ...
 
     @abstractmethod

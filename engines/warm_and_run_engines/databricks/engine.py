@@ -9,8 +9,8 @@ from warm_and_run_engines.databricks.cluster import Cluster
 from warm_and_run_engines.databricks.compute import Compute
 from warm_and_run_engines.databricks.rules import RULES
 from warm_and_run_engines.databricks.warehouse import SqlWarehouse
-from warm_and_run_engines.databricks.workspace import Workspace
-from warm_and_run_engines.interface import Engine, Status, Target, Timer
+from warm_and_run_engines.databricks.workspace import Workspace, is_error, is_rejection
+from warm_and_run_engines.interface import Denied, Engine, Status, Target, Timer
 from warm_and_run_engines.shared import Shared
 
 _WORKSPACES = Shared(Workspace)
@@ -62,8 +62,15 @@ class Databricks(Engine):
     def keep_alive(self) -> None:
         self._compute.keep_alive()
 
+    def check_idle(self) -> None:
+        self._sql_warehouse().check_can_manage()  # which also lets it see everyone's queries
+        self._sql_warehouse().require_quiet()
+
+    def latest_query(self) -> str | None:
+        return self._sql_warehouse().latest_query()
+
     def stop(self) -> None:
-        self._compute.stop()
+        self._sql_warehouse().stop()
 
     def timer(self) -> Timer | None:
         return self._compute.timer()
@@ -71,7 +78,15 @@ class Databricks(Engine):
     def needs_person(self) -> bool:
         return self._workspace.prompts()
 
+    def is_final(self, error: BaseException) -> bool:
+        return super().is_final(error) or is_rejection(error) or is_error(error, "ResourceDoesNotExist")
+
     def close(self) -> None:
         _WORKSPACES.leave(self)
         with suppress(Exception):  # what it tidies also expires by itself
             self._compute.close()
+
+    def _sql_warehouse(self) -> SqlWarehouse:
+        if not isinstance(self._compute, SqlWarehouse):
+            raise Denied("other people's work on a cluster cannot be seen")
+        return self._compute

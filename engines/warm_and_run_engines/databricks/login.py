@@ -1,5 +1,6 @@
 """The SDK's own configuration and client, with their waiting and retrying switched off."""
 
+import configparser
 import importlib.util
 import sys
 import time
@@ -7,7 +8,7 @@ from typing import Any
 
 from warm_and_run_engines import sdk
 from warm_and_run_engines.databricks.address import bare_host, workspace_id
-from warm_and_run_engines.interface import REQUEST_TIMEOUT
+from warm_and_run_engines.interface import REQUEST_TIMEOUT, EngineError
 from warm_and_run_engines.keys import check_keys
 
 _ARGUMENTS = ("credentials_strategy", "credentials_provider", "product", "product_version", "custom_headers")
@@ -55,7 +56,13 @@ def configure(connection: dict[str, Any]) -> Any:
         given["host"] = bare_host(host)
         if found := workspace_id(host):
             given.setdefault("workspace_id", found)
-    return Config(clock=_NoWaiting(), **given)
+    try:
+        return Config(clock=_NoWaiting(), **given)
+    except configparser.Error as error:  # its own message quotes the line, which may be a token
+        line = getattr(error, "lineno", None) or getattr(error, "errors", [("?",)])[0][0]
+        raise EngineError(
+            f"{getattr(error, 'source', '.databrickscfg')}: line {line} is not valid INI"
+        ) from None
 
 
 def _reach(url: str) -> None:

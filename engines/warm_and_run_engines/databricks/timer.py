@@ -7,7 +7,7 @@ import base64
 from typing import TYPE_CHECKING, Any
 
 from warm_and_run_engines.databricks.workspace import denials, is_error
-from warm_and_run_engines.interface import Denied, EngineError, Reading, Timer
+from warm_and_run_engines.interface import Denied, Reading, Timer
 from warm_and_run_engines.note import MalformedNote, NewerNote, Note, is_raised_value
 
 if TYPE_CHECKING:
@@ -46,17 +46,17 @@ class AutoStop(Timer):
         if value == reading.value:
             return ""
         before = reading.context
+        if note and before.get("state") == "STOPPED":  # several requests ago
+            before = self._warehouse.describe()
         if before.get("state") != "STOPPED":
             self._warehouse.require_quiet()
         after = self._warehouse.set_auto_stop(value)
         if not note and after.get("auto_stop_mins") == reading.value:
-            raise EngineError(f"the edit was accepted, but auto_stop_mins is still {reading.value}")
+            raise RuntimeError(f"the edit was accepted, but auto_stop_mins is still {reading.value}")
         return _side_effects(before, after, wake_is_wanted=note is not None)
 
     def check_grant(self) -> None:
-        # Anyone may write to /Shared, so a saved note proves nothing. Reading permissions takes CAN_MANAGE.
-        with denials():
-            self._workspace.get(f"/api/2.0/permissions/warehouses/{self._warehouse.id}")
+        self._warehouse.check_can_manage()  # anyone may write to /Shared, so a saved note proves nothing
 
     def _load(self, raised: int) -> Note | None:
         try:

@@ -3,6 +3,7 @@
 import re
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 from urllib.parse import quote
 
@@ -71,8 +72,7 @@ class SqlWarehouse(Compute):
         _statement_state(self._execute("CANCEL"))
 
     def stop(self) -> None:
-        self.require_quiet()
-        with denials():  # a login that may stop it also sees everyone's queries
+        with denials():
             self.workspace.post(self._path("/stop"))
 
     def timer(self) -> Timer:
@@ -83,13 +83,23 @@ class SqlWarehouse(Compute):
         if pending:
             self.workspace.post(f"{_STATEMENTS}/{pending}/cancel")
 
+    def check_can_manage(self) -> None:
+        """Raise `Denied` unless this login has CAN_MANAGE, which reading the permissions takes."""
+        with denials():
+            self.workspace.get(f"/api/2.0/permissions/warehouses/{self.id}")
+
     def require_quiet(self) -> None:
+        with suppress(Exception):
+            self.close()  # our own check must not count as someone's query
         for status in ("RUNNING", "QUEUED"):  # the API advises against asking for both at once
-            wanted = {"warehouse_ids": [self.id], "statuses": [status]}
-            with denials("its queries cannot be seen: "):
-                reply = self.workspace.get("/api/2.0/sql/history/queries", filter_by=wanted, max_results=1)
-            if reply.get("res"):
+            if self.latest_query(statuses=[status]):
                 raise Busy(f"a query is {status.lower()}")
+
+    def latest_query(self, **wanted: Any) -> str | None:
+        wanted["warehouse_ids"] = [self.id]
+        with denials("its queries cannot be seen: "):
+            reply = self.workspace.get("/api/2.0/sql/history/queries", filter_by=wanted, max_results=1)
+        return next((str(query.get("query_id")) for query in reply.get("res") or ()), None)
 
     def set_auto_stop(self, minutes: int) -> dict[str, Any]:
         """Edit that field alone, so that others' edits survive, and describe the result."""

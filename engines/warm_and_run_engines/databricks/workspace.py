@@ -1,7 +1,9 @@
 """Requests to one Databricks workspace, through the SDK's client."""
 
+import re
 import threading
 import time
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -10,8 +12,12 @@ from warm_and_run_engines.databricks import login
 from warm_and_run_engines.databricks.pace import pace_of
 from warm_and_run_engines.databricks.rules import RULES
 from warm_and_run_engines.interface import Denied, is_listed
+from warm_and_run_engines.refusal import LastRefusal
 
 _LIST_LIFETIME = 0.3
+_REJECTED = re.compile(
+    r"invalid_(client|grant|request|scope)|unauthorized_client|access_denied|unsupported_grant"
+)
 
 
 def is_error(error: BaseException, *names: str) -> bool:
@@ -20,13 +26,32 @@ def is_error(error: BaseException, *names: str) -> bool:
     return isinstance(error, tuple(getattr(errors, name) for name in names))
 
 
+def is_rejection(error: BaseException) -> bool:
+    """Whether the credential itself was refused."""
+    return is_error(error, "Unauthenticated") or bool(
+        isinstance(error, ValueError) and _REJECTED.search(str(error))
+    )
+
+
+def _token_service_is_down(error: ValueError) -> bool:
+    status = getattr(error, "status_code", None)
+    if status is not None:
+        return bool(status == 429 or status >= 500)
+    # Older SDKs drop the status, which leaves OAuth's own codes to tell a rejection from an outage.
+    frames = (frame.f_code.co_name for frame, _ in traceback.walk_tb(error.__traceback__))
+    return "retrieve_token" in frames and not is_rejection(error)
+
+
 @contextmanager
 def denials(prefix: str = "") -> Iterator[None]:
     """Turn an answer that will not change into `Denied`."""
     try:
         yield
     except Exception as error:
-        final = is_error(error, "PermissionDenied", "BadRequest", "NotFound", "ResourceConflict")
+        coded = getattr(error, "error_code", None)  # a proxy's page has no code, and may pass
+        final = is_error(error, "NotFound") or (
+            coded and is_error(error, "PermissionDenied", "BadRequest", "ResourceConflict")
+        )
         if final and not is_listed(error, RULES):
             raise Denied(f"{prefix}{error}") from error
         raise
@@ -36,7 +61,7 @@ class Workspace:
     def __init__(self, connection: dict[str, Any]) -> None:
         self._given = connection
         self._login: tuple[Any, Any] | None = None
-        self._refusal: Exception | None = None
+        self._refusal = LastRefusal()
         self._has_worked = False
         self._login_lock = threading.RLock()
         self._list_lock = threading.Lock()
@@ -82,14 +107,12 @@ class Workspace:
 
     def _first_call(self, method: str, path: str, parts: dict[str, Any]) -> dict[str, Any]:
         """One request at a time until a login has worked, so that a bad one is tried only once."""
-        if self._refusal:
-            raise self._refusal
+        self._refusal.repeat()
         try:
             reply = _send(self._logged_in(), method, path, parts)
         except Exception as error:
-            listed = is_listed(error, RULES)
-            if not listed and (isinstance(error, ValueError) or is_error(error, "Unauthenticated")):
-                self._refusal = error
+            if is_rejection(error) or (isinstance(error, ValueError) and not is_listed(error, RULES)):
+                self._refusal.remember(error, for_good=is_rejection(error))
             raise
         self._has_worked = True
         return reply
@@ -112,6 +135,11 @@ def _send(logged_in: tuple[Any, Any], method: str, path: str, parts: dict[str, A
         return dict(client.do(method, path, headers=headers, **parts))
     except login.WouldRetry as stopped:
         error = stopped.__context__
+    except ValueError as failure:
+        if not _token_service_is_down(failure):
+            raise
+        outage = login.module("errors").TemporarilyUnavailable
+        raise outage(f"the OAuth token service gave no token: {failure}") from failure
     assert isinstance(error, Exception)
     if seconds := getattr(error, "retry_after_secs", None):
         pace.pause(seconds, error)

@@ -56,6 +56,7 @@ class Compute:
         self._stopped_at = -math.inf
         self._billed = 0.0
         self._active: list[Query] = []
+        self.latest: Query | None = None  # the newest, whatever became of it
 
     @property
     def state(self) -> str:
@@ -130,6 +131,7 @@ class Compute:
     def admit(self, query: Query) -> Query:
         with self._now():
             self._active.append(query)
+            self.latest = query
             return query
 
     def end(self, query: Query, outcome: str = "finished") -> None:

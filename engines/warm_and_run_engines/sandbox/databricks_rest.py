@@ -294,20 +294,20 @@ class DatabricksRest(Server):
         )
 
     def _history(self, call: Call, who: str) -> Reply:
-        statuses = call.params.get("filter_by.statuses", ["RUNNING", "QUEUED"])
+        statuses = call.params.get("filter_by.statuses")
         ids = call.params.get("filter_by.warehouse_ids", list(self.warehouses))
         queries = [
             {"query_id": query.id, "status": status, "warehouse_id": id, "user_name": query.who}
-            for id in ids
-            if id in self.warehouses
-            for status in statuses
-            for query in self.warehouses[id].active(status.lower())
-            if query.who == who or "watch" in RIGHTS[self.grants[who]]
+            for id, warehouse in self.warehouses.items()
+            if id in ids
+            for query in (warehouse.active() if statuses else filter(None, [warehouse.latest]))
+            for status in [warehouse.phase(query).upper()]
+            if (not statuses or status in statuses)
+            and (query.who == who or "watch" in RIGHTS[self.grants[who]])
         ]
         page = queries[: int(call.param("max_results") or 100)]
-        return Reply(
-            {"res": page, "has_next_page": len(page) < len(queries)} if page else {}, busy=bool(page)
-        )
+        busy = any(query["status"] in ("RUNNING", "QUEUED") for query in page)
+        return Reply({"res": page, "has_next_page": len(page) < len(queries)} if page else {}, busy=busy)
 
     def _cluster(self, op: str, step: str, id: str, fields: dict[str, Any], who: str) -> Reply:
         if (cluster := self.clusters.get(id)) is None:

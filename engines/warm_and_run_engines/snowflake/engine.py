@@ -7,7 +7,7 @@ from warm_and_run_engines.interface import Busy, Denied, Engine, EngineError, St
 from warm_and_run_engines.shared import Shared
 from warm_and_run_engines.snowflake import profile, sql
 from warm_and_run_engines.snowflake.rules import RULES
-from warm_and_run_engines.snowflake.session import Session
+from warm_and_run_engines.snowflake.session import REJECTED, Session
 from warm_and_run_engines.snowflake.timer import RUNNING_STATES, AutoSuspend
 
 _SESSIONS = Shared(Session)
@@ -75,12 +75,14 @@ class Snowflake(Engine):
     def keep_alive(self) -> None:
         self._session.compute(self._name)
 
-    def stop(self) -> None:
+    def check_idle(self) -> None:
         row = self._show()
         if row.get("running") is None or row.get("queued") is None:
             raise Denied("this role cannot see its queries")
         if int(row["running"]) or int(row["queued"]):
             raise Busy("a query is running or queued")
+
+    def stop(self) -> None:
         try:
             self._alter("SUSPEND")
         except Denied as error:
@@ -96,6 +98,9 @@ class Snowflake(Engine):
     def not_yet(self, error: BaseException) -> bool:
         # The older connector cancels a statement that outlasts our timeout.
         return _errno(error) == _TIMED_OUT or super().not_yet(error)
+
+    def is_final(self, error: BaseException) -> bool:
+        return _errno(error) in REJECTED or super().is_final(error)
 
     def close(self) -> None:
         if _SESSIONS.leave(self):

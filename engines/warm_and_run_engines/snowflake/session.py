@@ -6,12 +6,13 @@ from typing import Any
 
 from warm_and_run_engines import sdk
 from warm_and_run_engines.interface import is_listed
+from warm_and_run_engines.refusal import LastRefusal
 from warm_and_run_engines.snowflake import login
 from warm_and_run_engines.snowflake.rules import RULES
 from warm_and_run_engines.snowflake.sql import identifier
 
 _EXPIRED = (390111, 390112, 390114)
-_WRONG_PASSWORD = 390100
+REJECTED = (390100, 390102)  # a wrong password, and a locked user
 # SELECT 1 needs no warehouse, and RANDOM() keeps the result out of the cache.
 _NEEDS_COMPUTE = "SELECT MAX(RANDOM()) FROM TABLE(GENERATOR(ROWCOUNT => 1000))"
 
@@ -20,8 +21,7 @@ class Session:
     def __init__(self, connection: dict[str, Any]) -> None:
         self._given = connection
         self._connection: Any = None
-        self._refusal: Exception | None = None
-        self._has_worked = False
+        self._refusal = LastRefusal()
         self._login_lock = threading.Lock()
         self._compute_lock = threading.Lock()
 
@@ -62,13 +62,11 @@ class Session:
 
     def _connect(self, replacing: Any = None) -> Any:
         with self._login_lock:
-            if self._refusal:
-                raise self._refusal
+            self._refusal.repeat()
             if self._connection is replacing:
                 self.close()
             if self._connection is None:
                 self._connection = self._log_in()
-                self._has_worked = True
             return self._connection
 
     def _log_in(self) -> Any:
@@ -76,10 +74,8 @@ class Session:
         try:
             return connector.connect(**login.bounded(connector, login.resolve(connector, self._given)))
         except Exception as error:
-            # Repeating a refused login locks the user out.
-            listed = is_listed(error, RULES)
-            if getattr(error, "errno", None) == _WRONG_PASSWORD or not (listed or self._has_worked):
-                self._refusal = error
+            if not is_listed(error, RULES):
+                self._refusal.remember(error, for_good=getattr(error, "errno", None) in REJECTED)
             raise
 
 
