@@ -16,6 +16,16 @@ LOGS = {
 PERMANENT = [name for name, entry in LOGS.items() if entry["expect"] == "none"]
 
 
+@pytest.fixture(scope="module", autouse=True)
+def scripts(tmp_path_factory):
+    """Some tracebacks are told apart only by the file that they name, so an entry can bring its `script`."""
+    for entry in LOGS.values():
+        if "script" in entry:
+            path = tmp_path_factory.mktemp("job") / "job.py"
+            path.write_text(entry["script"])
+            entry["log"] = entry["log"].replace("/srv/etl/job/job.py", str(path))
+
+
 def judge(entry, log):
     verdict = classify_output(log, entry["exit"], rules_for(*entry["engines"]))
     return f"{verdict.rule.name} {verdict.rule.outcome}" if verdict.rule else "none", verdict

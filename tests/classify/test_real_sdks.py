@@ -138,6 +138,30 @@ def test_snowflake_gone_in_a_session(snowflake):
     assert_judged(errors[-1], "snowflake-unreachable")
 
 
+@pytest.mark.parametrize("call", ["commit", "rollback"])
+def test_snowflake_end_of_a_transaction(snowflake, call):
+    """A refused commit or rollback comes after writes that may stand."""
+    connection = snowflake.connect()
+    snowflake.server.fail("query", **fault(status=503))
+    error = raised_by(getattr(connection, call))
+    with suppress(Exception):
+        connection.close(retry=False)
+    assert_judged(error, "snowflake-poll")
+
+
+def test_snowflake_refusal_in_a_handler(snowflake):
+    """A refusal does not hide the bug that was being handled, although connector 5.x does not print it."""
+
+    def load():
+        try:
+            int("abc")
+        finally:
+            snowflake.insert()
+
+    snowflake.server.fail("query", **fault(status=503))
+    assert_judged(raised_by(load), None)
+
+
 def test_snowflake_suspended(snowflake):
     """A suspended warehouse that will not resume by itself has refused the statement."""
     snowflake.server.add("WH", auto_resume=False)

@@ -19,6 +19,7 @@ class Failure:
     error: BaseException | None = field(default=None, compare=False)
     exit_code: int | None = None  # for a process that ended with no word of its own
     logged_as_error: bool = False
+    may_hide: bool = False  # it may have struck during another failure, which was not printed
     cause: Failure | None = None  # the failure that this one only passes on
     during: Failure | None = None  # another failure, which was being handled when this one struck
 

@@ -22,9 +22,9 @@ _PREFIX = (
     r"|##\[(?P<hashed>error|warning)\]|::(?P<colons>error|warning)(?: [^:]{0,200})?::"
     r"|[a-z][\w.-]{0,60}[-_]\d+ +\|(?: |$)|\[[a-z][a-z0-9_./-]{0,60}\](?: |$)"
 )
-# The drivers log each try that fails, and then recover or raise.
-_DRIVERS_OWN = (
-    r"\b(?:databricks\.s(?:ql|dk)|snowflake\.connector|urllib3)(?:\.[a-z_]+)*(?::| - )|ThriftBackend\."
+_DRIVER = (
+    r"(?:databricks\.s(?:ql|dk)|snowflake\.connector|urllib3|google\.(?:auth|cloud|api_core))"
+    r"(?:\.[a-z_][a-z_\d]*)*(?:[:\s\]]|$)|ThriftBackend\."
 )
 _QUIET = {"debug", "dbg", "info", "inf", "notice"}
 _WARNING = {"warning", "warn", "wrn"}
@@ -34,6 +34,7 @@ class Line(NamedTuple):
     text: str
     level: str = ""  # "quiet", "warning", "error", or "" if no logger said
     dbt: bool = False  # it begins one of dbt's events
+    driver: bool = False  # an SDK logged it, not the build
 
 
 def read_lines(output: str) -> list[Line]:
@@ -74,9 +75,8 @@ def _without_prefixes(raw: str) -> Line:
             level = "quiet"
         elif named := prefix["level"] or prefix["boxed"] or prefix["hashed"] or prefix["colons"]:
             level = _level(named)
-    if level == "error" and regex(_DRIVERS_OWN).search(raw, 0, at + 40):
-        level = "warning"
-    return Line(raw[at:], level, dbt)
+    logger = regex(_DRIVER).search(raw, 0, at + 100)
+    return Line(raw[at:], level, dbt, driver=logger is not None and logger.start() <= at + 1)
 
 
 def _level(name: str) -> str:

@@ -11,7 +11,7 @@ from warm_and_run.classify.lines import Line, read_lines
 from warm_and_run.classify.messages import joined, read_message
 from warm_and_run.classify.remarks import RECOVERING, Remark, remark_of, sounds_like_failure
 from warm_and_run.classify.verdict import MAX_FAILURES, SPENT, Verdict, decide, near_miss, spent, unlisted
-from warm_and_run_engines.rule import Rule, regex
+from warm_and_run_engines.rule import Outcome, Rule, regex
 
 MAX_OUTPUT = 512 * 1024  # characters
 MAX_LINES = 20_000
@@ -19,6 +19,10 @@ QUIET_ERRORS = 20  # how many of the last lines are tried as errors although no 
 
 _OURS = "warm-and-run:"
 _NESTED_KEY = r"\s+(?:- )?[a-z_]+: "
+_OWN_ANNOUNCEMENT = r"(?i)(?:[a-z_.]+: )?[^:]{0,100}\bfailed\b[^:]{0,100}: "
+_COUNT = (
+    r"(?i)\b(\d{1,9}) (?:of \d+ )?(?:[a-z()]+ )?(?:failed|failures|errors)|(?:failed|errors)[=:] ?(\d{1,9})"
+)
 _GO_CRASH = r"panic: |panic occurred! |fatal error: |SIG[A-Z]+: |Fatal Python error: "
 _GO_STACK = (
     r"$|\s|\[signal |goroutine \d|runtime stack:|created by |PC=|signal arrived|\.\.\.|[\w./*()\[\]-]+\(.*\)$"
@@ -56,6 +60,11 @@ def classify_message(text: str, rules: Sequence[Rule]) -> Verdict:
     return decide([failure] if failure.text else [], rules)
 
 
+def _outcome(failure: Failure, rules: Sequence[Rule]) -> Outcome | None:
+    rule = decide([failure], rules).rule
+    return rule.outcome if rule else None
+
+
 class _Scan:
     """One pass over the lines, keeping the failures that nothing later made good."""
 
@@ -69,6 +78,7 @@ class _Scan:
         self.spent = ""  # an inner wrapper's word that its own retries ran out
         self.recovered = ""
         self.announced = ""  # a bare "the load failed", whose reason has yet to come
+        self.tries: dict[str, None] = {}  # the failed requests that a driver logged
         self.claimed = 0  # how many failures make has reported
         self.make_depth = -1
 
@@ -82,12 +92,20 @@ class _Scan:
             self._exited(exits.Exit(returncode), f"exit status {returncode}")
         if not self.failures and self.recovered:
             return unlisted("it recovered from its last error, and then failed with none", self.recovered)
-        verdict = decide(self.failures, self.rules)
+        verdict = decide(self._lost_replies() + self.failures, self.rules)
         if verdict.rule and self.dbt.unexplained:
             return near_miss(verdict.rule, "dbt counts other failures beside it")
         if verdict.rule and self.went_on:
             return near_miss(verdict.rule, "the command went on after it", self.went_on)
         return verdict
+
+    def _lost_replies(self) -> list[Failure]:
+        """A request that only its driver reported, as in another thread, may still have landed."""
+        if not self.failures:
+            return []
+        tries = (Failure(text, logged_as_error=True) for text in islice(self.tries, MAX_FAILURES))
+        unraised = (each for each in tries if each.text.split(": ", 3)[-1] not in self.failures[-1].text)
+        return [each for each in unraised if _outcome(each, self.rules) is Outcome.UNKNOWN]
 
     def _read(self, at: int) -> int:
         """Take in whatever begins at `at`, and return the index after it."""
@@ -157,7 +175,7 @@ class _Scan:
             return False
         if logged.repeats(raised):
             return True
-        adjacent = before.level == "error" and before.text.strip() == logged.text
+        adjacent = before.text.strip() == logged.text
         return adjacent and wording.only_announces(logged.text)
 
     def _crash(self, at: int) -> int:
@@ -186,21 +204,38 @@ class _Scan:
     def _remark(self, at: int) -> int:
         line = self.lines[at]
         remark = Remark.OTHER if self.dbt.is_chatter(line) else remark_of(line)
+        if line.driver and line.level in ("", "error"):
+            self.tries[line.text] = None
         if remark is Remark.FAILURE or (remark is Remark.OTHER and self._is_quiet_error(at)):
             text, end = read_message(self.lines, at)
             if not line.level and regex(_NESTED_KEY).match(line.text):
                 text = line.text  # its indentation keeps any rule from matching
+            if regex(_OWN_ANNOUNCEMENT).match(text):
+                self._unexplained()
             self._add(Failure(text, logged_as_error=line.level == "error"))
             return end
         if remark is Remark.RECOVERY:
             self._recover(line.text)
-        elif remark is Remark.ECHO and not self.fresh:
-            self.announced = line.text
+        elif remark is Remark.ECHO:
+            self._echo(line)
         elif remark is Remark.OTHER:
-            if self.announced:
-                self._add(Failure(self.announced))
+            self._unexplained()
             self.fresh, self.went_on = False, self.went_on or line.text
         return at + 1
+
+    def _echo(self, line: Line) -> None:
+        """A bare "the load failed" is explained by the failure just before it, or just after."""
+        counted = regex(_COUNT).search(line.text)
+        if counted and int(counted[1] or counted[2]) > len(self.failures):
+            self._add(Failure(line.text))
+        elif not self.fresh and line.level != "quiet":
+            if " " in line.text:
+                self._unexplained()
+            self.announced = line.text
+
+    def _unexplained(self) -> None:
+        if self.announced:
+            self._add(Failure(self.announced))
 
     def _is_quiet_error(self, at: int) -> bool:
         """Many listed errors, such as "290503: HTTP 503: Service Unavailable", have no word for failing."""
@@ -209,4 +244,4 @@ class _Scan:
             return False
         if regex(wording.QUOTING).match(line.text) or regex(RECOVERING).search(line.text):
             return False
-        return decide([Failure(read_message(self.lines, at)[0])], self.rules).rule is not None
+        return _outcome(Failure(read_message(self.lines, at)[0]), self.rules) is not None

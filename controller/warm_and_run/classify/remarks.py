@@ -3,7 +3,7 @@
 from enum import Enum, auto
 
 from warm_and_run.classify.lines import Line
-from warm_and_run.classify.wording import BLAMING, FAILING, QUOTING
+from warm_and_run.classify.wording import FAILING, QUOTING, only_announces, without_logger
 from warm_and_run_engines.rule import regex
 
 MAX_READ = 400  # characters
@@ -24,21 +24,18 @@ _ERROR_SHAPE = (
     r"|(?:Job e|E)xceeded rate limits|Got \d+ results?, configured to fail|PARTIAL SUCCESS)"
 )
 _NO_FAILURES = r"(?i)\b(?:0|no|without|zero) (?:errors?|failures?|failed)\b|\b(?:errors?|fail\w*)[=:] ?0\b"
-_ECHO = (
-    r"(?i)(?:error: |fatal: )?(?:the )?(?:\w+ )?"
-    r"(?:build|task|job|command|step|run|script|pipeline|load|execution|process|flow|dbt) (?:has )?failed"
-    r"(?: with exception| after [\d.hms ]+| in [\d.hms ]+)?[.!]*$"
-    r"|(?:failed|error|fatal|aborted!|aborting|giving up|oracle import error)[.!:]*$"
-    r"|finished in state failed\("
-)
+# "Cannot" and its like begin a tool's own complaint, so they are not here.
+_ECHO = r"(?i)\b(?:failed|failure|abort(?:ed|ing)|giving up|(?:error|fatal)(?:\W*$| (?:on|at|in|occurred)\b))"
+_NEW_STATEMENT = r"(?i)executing\b|running query|POST \S*(?:query-request|/statements|/jobs|/queries)"
 _NOISE = (
     r"g?make(?:\[\d+\])?: (?:Leaving|Entering|Target .{0,200} not remade|\*\*\* (?:Waiting|Deleting))"
     r"|--- \S+\.go:\d+ |~ |\++ (?:exit|rm|cleanup|trap|echo|rc=|status=)|[\W_]*$|(?:real|user|sys)\s+\d"
-    r"|Marking task as |\S+\.py [.FEsx]+ |\S+::\S+ (?:FAILED|ERROR)"
+    r"|Marking task as |\S+\.py [.FEsx]+ |\S+::\S+ (?:FAILED|ERROR)|Finished in state Failed\("
 )
 _WINDING_DOWN = (
     r"(?i)clean(?:ing|ed)? ?up|clos(?:ing|ed)|disconnect|rolling back|rolled back|shutting down|exiting"
     r"|removing te?mp|elapsed|took \d|duration|see .{0,80}(?:log|details)|logs? (?:written|saved)"
+    r"|(?:\w+ ){0,2}(?:logout|(?:connection|session)s? closed)"
 )
 
 
@@ -52,19 +49,21 @@ class Remark(Enum):
 
 def remark_of(line: Line) -> Remark:
     text = line.text[:MAX_READ]
+    if line.driver:  # it logs each try that fails, and then recovers or raises
+        return Remark.OTHER if regex(_NEW_STATEMENT).search(text) else Remark.NOISE
     if regex(_NOISE).match(text) and line.level != "error":
         return Remark.NOISE
     if line.level != "error" and regex(QUOTING).match(text) and not regex(_ERROR_SHAPE).match(text):
         return Remark.OTHER
-    if regex(_ECHO).match(text) and not regex(BLAMING).search(text):
-        return Remark.ECHO
     if regex(RECOVERING).search(text):
         return Remark.OTHER if regex(_OWN_CAUSE).search(text) else Remark.RECOVERY
     if line.level == "warning" or regex(_WARNING).match(text):
         return Remark.NOISE
+    if regex(_ECHO).search(regex(_NO_FAILURES).sub("", text)) and only_announces(text):
+        return Remark.ECHO
     if sounds_like_failure(line):
         return Remark.FAILURE
-    return Remark.NOISE if regex(_WINDING_DOWN).match(text) else Remark.OTHER
+    return Remark.NOISE if regex(_WINDING_DOWN).match(without_logger(text)) else Remark.OTHER
 
 
 def sounds_like_failure(line: Line) -> bool:

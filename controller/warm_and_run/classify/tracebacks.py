@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from warm_and_run.classify.failure import MAX_CHAIN, Failure
+from warm_and_run.classify.hidden import Frame, may_hide
 from warm_and_run.classify.lines import Line
 from warm_and_run.classify.messages import joined, read_message
 from warm_and_run_engines.rule import regex
@@ -11,7 +12,7 @@ from warm_and_run_engines.rule import regex
 _CAUSE = "The above exception was the direct cause of the following exception:"
 _CONTEXT = "During handling of the above exception, another exception occurred:"
 _HEADER = r"\s*(?:Exception Group )?Traceback \(most recent call last\):|╭─+ Traceback "
-_FRAME = r'\s*File "[^"]+", line \d+'
+_FRAME = r'\s*File "([^"]+)", line (\d{1,9})(?:, in (\S+))?'
 _GROUP = r"[\w.]+: .{0,1000}\(\d+ sub-exceptions?\)$"
 _MEMBER = r"\s*(?:\+-)?\+-{16} (?:\d+|\.\.\.) -{16}$"
 
@@ -53,18 +54,19 @@ def read_traceback(lines: Sequence[Line], at: int, first: Failure | None = None)
 
     An exception that was never raised prints with no header. It is given as `first`, with `at` after it.
     """
-    failure, at = (first, at) if first else _read_exception(lines, at)
+    frames: list[Frame] = []
+    failure, at = (first, at) if first else _read_exception(lines, at, frames)
     for _ in range(MAX_CHAIN):
         if at >= len(lines) or not is_joint(lines[at]):
             break
         following = at + 1
         while following < len(lines) and not lines[following].text:
             following += 1
-        later, end = _read_exception(lines, following)
+        later, end = _read_exception(lines, following, frames)
         failure, at = _chain(failure, lines[at].text.strip(), later), end
     else:
         failure = Failure(f"a chain of more than {MAX_CHAIN} exceptions")
-    return failure, at
+    return replace(failure, may_hide=may_hide(frames)), at
 
 
 def _chain(earlier: Failure, joint: str, later: Failure) -> Failure:
@@ -73,23 +75,27 @@ def _chain(earlier: Failure, joint: str, later: Failure) -> Failure:
     return replace(later, during=earlier)
 
 
-def _read_exception(lines: Sequence[Line], at: int) -> tuple[Failure, int]:
+def _read_exception(lines: Sequence[Line], at: int, seen: list[Frame]) -> tuple[Failure, int]:
+    """One exception of a chain. Its frames are added to `seen`."""
     margin = 0
     if at < len(lines) and regex(_HEADER).match(header := lines[at].text):
         margin = len(header) - len(header.lstrip())
         at += 1
-    frames = []
+    frames: list[Frame] = []
     while at < len(lines):
         text = lines[at].text
-        if regex(_FRAME).match(text):
-            frames.append(text.strip().replace("\\", "/") + "\n")
+        if frame := regex(_FRAME).match(text):
+            frames.append(Frame(frame[1].replace("\\", "/"), int(frame[2]), frame[3] or "?"))
         elif text[margin : margin + 1] not in ("", " ", "│", "╰"):
             break
+        elif frames and not frames[-1].source:
+            frames[-1] = frames[-1]._replace(source=text.strip())
         at += 1
+    seen += frames
     if at == len(lines):
         return Failure("a traceback that is cut short"), at
     text, end = read_message(lines, at)
-    return Failure(text, "".join(frames[:1] + frames[1:][-200:])), end
+    return Failure(text, "".join(map(str, frames[:1] + frames[1:][-200:]))), end
 
 
 def begins_pytest_report(line: Line) -> bool:

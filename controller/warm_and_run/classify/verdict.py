@@ -55,6 +55,9 @@ def decide(failures: Sequence[Failure], rules: Sequence[Rule]) -> Verdict:
                 return unlisted("the error that ended it is not on the list", part.headline)
     if not listed:
         return unlisted("no error shows why it failed")
+    if any(failure.may_hide for failure in distinct):
+        but = "it struck while tidying up, and the driver does not show the error before it"
+        return near_miss(listed[0][0], but, listed[0][1].headline)
     rule, part = max(listed, key=lambda pair: _RISK[pair[0].outcome])
     return Verdict(rule, f"{rule.name} matches: {rule.summary}", _shorten(part.headline))
 
@@ -80,6 +83,9 @@ def _parts(failure: Failure, rules: Sequence[Rule]) -> Iterator[tuple[Rule | Non
         yield from _parts(Failure(also, trail), rules)
 
     while link.cause:
+        # A driver that raises a copy of its error leaves the telling frames with the original.
+        if link.cause.text == link.text and (again := _rule_for(link.cause, trail + link.cause.trail, rules)):
+            yield again, link.cause
         link = link.cause
         interrupted.append(link.during)
     for other in filter(None, interrupted):

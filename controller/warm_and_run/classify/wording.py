@@ -19,6 +19,16 @@ BLAMING = (
     r"|description|previous|last_error|error_\w+|line \d+|postgres\w*|mysql|duckdb|sqlite\w*|memory"
     r"|exists?|no such|missing|quota|password|unauthori[sz]ed|forbidden|killed)\b"
 )
+# With one of these, a line says why something failed.
+_CAUSE = (
+    r"(?i)\b(?:invalid|bad|syntax|compil\w+|pars\w+|conver\w+|constraint|assert\w*|expected|denied|refused"
+    r"|permissions?|privileges?|tests?|checks|check failed|checksum|validat\w+|verif\w+|quality|mismatch\w*"
+    r"|reconcil\w+|missing|found|exists?|no such|empty|null|duplicates?|quota|memory|disk|space|time[d ]*out"
+    r"|auth\w+|login|password|credentials?|forbidden|killed|terminated|interrupted|segmentation|violat\w+"
+    r"|postgres\w*|mysql|duckdb|sqlite\w*|because|due to|is|are|not(?! (?:load|run|complete|finish)))\b"
+    r"|(?-i:[a-z](?:Error|Exception)\b)|\b[45]\d\d\b(?<!line ...)|\b(?:code|status|rc)\W{1,2}1[2-9]\d\b"
+)
+_LOGGER = r"(?:[\w.]{1,80}(?::\d+)?(?::| -| \|) +|\[[\w.: -]{1,80}\]:? +){0,3}"
 # Bugs, bad data, local drivers, and the ways that a program is told to stop.
 _NEVER_TRANSIENT = (
     r"(?:(?:Value|Key|Type|Index|Name|Attribute|Assertion|Syntax|Lookup|Memory|Unicode\w+|JSONDecode"
@@ -73,7 +83,17 @@ def _only_introduces(lead: str) -> bool:
 
 def only_announces(text: str) -> bool:
     """Whether `text` says that something failed, but not why."""
-    return ": " not in text and bool(regex(FAILING).search(text)) and not regex(BLAMING).search(text)
+    said = without_logger(text)
+    return not regex(r": \S|\n").search(said) and bool(regex(FAILING).search(said)) and not names_cause(text)
+
+
+def names_cause(text: str) -> bool:
+    return bool(regex(_CAUSE).search(text))
+
+
+def without_logger(text: str) -> str:
+    """Loggers put their names first, in too many forms to tell from a message's own first word."""
+    return regex(f"^{_LOGGER}").sub("", text)
 
 
 def further_error(text: str) -> str:

@@ -33,7 +33,7 @@ _LOGIN = r"after retries: login request"
 # The statement had been accepted: this request asked for its result, or tidied up after it.
 _AFTERWARDS = (
     r'snowflake/connector/[^"\n]{1,80}", line \d+, in '
-    r"(?:_get_request|get_query_status\w*|get_results_from_sfqid|delete_session|close)\b"
+    r"(?:_get_request|get_query_status\w*|get_results_from_sfqid|delete_session|close|commit|rollback|__exit__)\b"
     r"|after retries: (?!query request|login request)|with url: /queries/[\w-]{36}/result"
 )
 
