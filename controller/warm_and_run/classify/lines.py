@@ -35,6 +35,7 @@ class Line(NamedTuple):
     level: str = ""  # "quiet", "warning", "error", or "" if no logger said
     dbt: bool = False  # it begins one of dbt's events
     driver: bool = False  # an SDK logged it, not the build
+    ends_in_space: bool = False
 
 
 def read_lines(output: str) -> list[Line]:
@@ -55,7 +56,7 @@ def _read(raw: str) -> Iterator[Line]:
     line = _without_prefixes(raw)
     record = _json_record(line.text) if line.text.startswith('{"') else None
     if record is None:
-        yield line._replace(text=line.text[:MAX_LINE].rstrip())
+        yield line._replace(text=line.text[:MAX_LINE].rstrip(), ends_in_space=raw.endswith(" "))
         return
     first, *rest = record.text.split("\n")
     yield record._replace(text=first[:MAX_LINE].rstrip())
@@ -76,7 +77,9 @@ def _without_prefixes(raw: str) -> Line:
         elif named := prefix["level"] or prefix["boxed"] or prefix["hashed"] or prefix["colons"]:
             level = _level(named)
     logger = regex(_DRIVER).search(raw, 0, at + 100)
-    return Line(raw[at:], level, dbt, driver=logger is not None and logger.start() <= at + 1)
+    return Line(
+        raw[at:], level, dbt, driver=logger is not None and not raw[at : logger.start()].strip(" [|-")
+    )
 
 
 def _level(name: str) -> str:
@@ -100,4 +103,5 @@ def _json_record(text: str) -> Line | None:
     if not parts or not isinstance(level, str) or not regex(_LEVELS).fullmatch(level.upper()):
         return None
     traces = [record[key] for key in ("exc_info", "exception") if isinstance(record.get(key), str)]
-    return Line("\n".join([": ".join(parts), *traces]), _level(level))
+    driver = bool(regex(_DRIVER).match(str(record.get("name") or record.get("logger"))))
+    return Line("\n".join([": ".join(parts), *traces]), _level(level), driver=driver)

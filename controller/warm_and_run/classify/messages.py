@@ -20,6 +20,8 @@ def read_message(lines: Sequence[Line], at: int) -> tuple[str, int]:
     fenced = lines[at].text.count("```") == 1  # the Databricks SDK's log of a request
     while end < len(lines) and not lines[end].dbt and lines[end].level != "error":
         text = lines[end].text
+        if lines[end].level not in ("", lines[at].level):
+            break
         if fenced and end - at < 200:
             fenced = "```" not in text
         elif text and (not regex(_MORE).match(text) or regex(_ANOTHER).match(text)):

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from itertools import islice
 
 from warm_and_run.classify import exits, tracebacks, wording
+from warm_and_run.classify.boxes import unbox
 from warm_and_run.classify.dbt_log import DbtLog, unwrap
 from warm_and_run.classify.failure import Failure
 from warm_and_run.classify.lines import Line, read_lines
@@ -45,7 +46,7 @@ def classify_output(output: str, returncode: int | None, rules: Sequence[Rule]) 
         if len(early) == MAX_FAILURES:
             return unlisted("too many lines sound like failures to judge them all", early[0].text)
         lines = early + lines[-MAX_LINES:]
-    return _Scan(tracebacks.flatten_groups(lines), rules).verdict(returncode)
+    return _Scan(tracebacks.flatten_groups(list(unbox(lines))), rules).verdict(returncode)
 
 
 def classify_message(text: str, rules: Sequence[Rule]) -> Verdict:
@@ -157,6 +158,8 @@ class _Scan:
         self.fresh = self.fresh and first is None
         failure, end = tracebacks.read_traceback(self.lines, at, first)
         before = self.lines[at - 1] if at else Line("")
+        if before.driver and before.level == "quiet" and failure.trail and failure.caught_by_driver:
+            return end  # a driver's note to itself
         if self.fresh and self._is_caption(self.failures[-1], failure, before):
             self.failures.pop()
             self.fresh = False

@@ -34,7 +34,7 @@ _NOISE = (
 )
 _WINDING_DOWN = (
     r"(?i)clean(?:ing|ed)? ?up|clos(?:ing|ed)|disconnect|rolling back|rolled back|shutting down|exiting"
-    r"|removing te?mp|elapsed|took \d|duration|see .{0,80}(?:log|details)|logs? (?:written|saved)"
+    r"|remov(?:ing|ed) (?!\d)|elapsed|took \d|duration|see .{0,80}(?:log|details)|logs? (?:written|saved)"
     r"|(?:\w+ ){0,2}(?:logout|(?:connection|session)s? closed)"
 )
 

@@ -11,8 +11,8 @@ from warm_and_run_engines.rule import regex
 
 _CAUSE = "The above exception was the direct cause of the following exception:"
 _CONTEXT = "During handling of the above exception, another exception occurred:"
-_HEADER = r"\s*(?:Exception Group )?Traceback \(most recent call last\):|╭─+ Traceback "
-_FRAME = r'\s*File "([^"]+)", line (\d{1,9})(?:, in (\S+))?'
+_HEADER = r"\s*(?:Exception Group )?Traceback \(most recent call last\):"
+_FRAME = r'(?:> |\s*)File "([^"]+)", line (\d{1,9})(?:, in (\S+))?'
 _GROUP = r"[\w.]+: .{0,1000}\(\d+ sub-exceptions?\)$"
 _MEMBER = r"\s*(?:\+-)?\+-{16} (?:\d+|\.\.\.) -{16}$"
 
@@ -86,7 +86,7 @@ def _read_exception(lines: Sequence[Line], at: int, seen: list[Frame]) -> tuple[
         text = lines[at].text
         if frame := regex(_FRAME).match(text):
             frames.append(Frame(frame[1].replace("\\", "/"), int(frame[2]), frame[3] or "?"))
-        elif text[margin : margin + 1] not in ("", " ", "│", "╰"):
+        elif text[margin : margin + 1] not in ("", " "):
             break
         elif frames and not frames[-1].source:
             frames[-1] = frames[-1]._replace(source=text.strip())

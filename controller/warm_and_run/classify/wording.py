@@ -19,16 +19,17 @@ BLAMING = (
     r"|description|previous|last_error|error_\w+|line \d+|postgres\w*|mysql|duckdb|sqlite\w*|memory"
     r"|exists?|no such|missing|quota|password|unauthori[sz]ed|forbidden|killed)\b"
 )
-# With one of these, a line says why something failed.
+# With one of these, a line says why something failed, or that the work goes on.
 _CAUSE = (
     r"(?i)\b(?:invalid|bad|syntax|compil\w+|pars\w+|conver\w+|constraint|assert\w*|expected|denied|refused"
     r"|permissions?|privileges?|tests?|checks|check failed|checksum|validat\w+|verif\w+|quality|mismatch\w*"
-    r"|reconcil\w+|missing|found|exists?|no such|empty|null|duplicates?|quota|memory|disk|space|time[d ]*out"
+    r"|reconcil\w+|gate|freshness|audit|lint\w*|threshold|continu\w+|skip\w*|ignor\w+|optional"
+    r"|missing|found|exists?|no such|empty|null|duplicates?|quota|memory|disk|space|time[d ]*out"
     r"|auth\w+|login|password|credentials?|forbidden|killed|terminated|interrupted|segmentation|violat\w+"
     r"|postgres\w*|mysql|duckdb|sqlite\w*|because|due to|is|are|not(?! (?:load|run|complete|finish)))\b"
     r"|(?-i:[a-z](?:Error|Exception)\b)|\b[45]\d\d\b(?<!line ...)|\b(?:code|status|rc)\W{1,2}1[2-9]\d\b"
 )
-_LOGGER = r"(?:[\w.]{1,80}(?::\d+)?(?::| -| \|) +|\[[\w.: -]{1,80}\]:? +){0,3}"
+_LOGGER = r"\s*(?:[\w.]{1,80}(?::\d+)?(?::| -| \|) +|\[[\w.: -]{1,80}\]:? +){0,3}"
 # Bugs, bad data, local drivers, and the ways that a program is told to stop.
 _NEVER_TRANSIENT = (
     r"(?:(?:Value|Key|Type|Index|Name|Attribute|Assertion|Syntax|Lookup|Memory|Unicode\w+|JSONDecode"
@@ -83,7 +84,7 @@ def _only_introduces(lead: str) -> bool:
 
 def only_announces(text: str) -> bool:
     """Whether `text` says that something failed, but not why."""
-    said = without_logger(text)
+    said = without_logger(text).replace("_failed", " failed")
     return not regex(r": \S|\n").search(said) and bool(regex(FAILING).search(said)) and not names_cause(text)
 
 

@@ -54,7 +54,7 @@ def _transport(tail: str) -> str:
 
 _503 = rf"{_status('503')}|(?:{_CLASS})?TemporarilyUnavailable\b|{_SAID}TEMPORARILY_UNAVAILABLE\b"
 _429 = (
-    rf"{_status('429')}|{_CLASS}(?:TooManyRequests|RequestLimitExceeded)\b|{_SAID}REQUEST_LIMIT_EXCEEDED\b"
+    rf"{_status('429')}|(?:{_CLASS})?(?:TooManyRequests|RequestLimitExceeded)\b|{_SAID}REQUEST_LIMIT_EXCEEDED\b"
     rf"|{_CLASS}ResourceExhausted: {GAP}(?:http-code=429|[Rr]ate limit|[Tt]oo many requests)"
 )
 _5XX = rf"{_status('500|502|504')}|{_CLASS}DeadlineExceeded\b"
