@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from warm_and_run.classify.lines import MAX_LINE, Line
+from warm_and_run.classify.tracebacks import is_joint
 from warm_and_run_engines.rule import regex
 
 
@@ -12,17 +13,23 @@ def unbox(lines: Sequence[Line]) -> Iterator[Line]:
     while at < len(lines):
         top = lines[at]
         at += 1
-        if not regex(r"╭─+ Traceback ").match(top.text):
+        if not (border := regex(r" *(╭─+ Traceback .*)").match(top.text)):
             yield top
             continue
-        start = at
-        while at < len(lines) and lines[at].text.startswith("│"):
+        margin, rows = border.start(1), []
+        while at < len(lines) and lines[at].text.startswith("│", margin):
+            rows.append(lines[at].text[margin + 2 : -1].rstrip())
             at += 1
         yield top._replace(text="Traceback (most recent call last):")
-        yield from _frames([line.text[2:-1].rstrip() for line in lines[start:at]])
-        if at + 1 < len(lines) and lines[at].text.startswith("╰"):
+        yield from _frames(rows)
+        if at + 1 < len(lines) and lines[at].text.startswith("╰", margin):
             message, at = _unwrap(lines, at + 1, len(top.text))
             yield Line(message)
+            if at + 1 < len(lines) and not lines[at].text:
+                joint, end = _unwrap(lines, at + 1, len(top.text))
+                if is_joint(Line(joint)):
+                    yield Line(joint)
+                    at = end
 
 
 def _frames(rows: Sequence[str]) -> Iterator[Line]:
@@ -36,12 +43,14 @@ def _frames(rows: Sequence[str]) -> Iterator[Line]:
 
 
 def _unwrap(lines: Sequence[Line], at: int, width: int) -> tuple[str, int]:
-    """Rich leaves the space at which it broke a line, unless the line is full."""
-    text = lines[at].text
+    """Rich breaks a line where the next word will not fit, and leaves a space there if one will."""
+    text = lines[at].text.lstrip()
     while at + 1 < len(lines) and len(text) < MAX_LINE:
-        line = lines[at]
-        if not line.ends_in_space and len(line.text) != width:
+        line, following = lines[at], lines[at + 1].text.lstrip()
+        full = len(line.text) == width
+        overflows = len(line.text) + len(following.partition(" ")[0]) >= width
+        if not (following and overflows and (full or line.ends_in_space)):
             break
+        text += following if full and " " not in line.text.lstrip() else f" {following}"
         at += 1
-        text += (" " if line.ends_in_space or " " in line.text else "") + lines[at].text
     return text, at + 1

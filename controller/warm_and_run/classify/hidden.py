@@ -45,6 +45,12 @@ def may_hide(frames: Sequence[Frame]) -> bool:
     return any(map(_in_handler, own[-MAX_READS:]))
 
 
+def reports_tidying(text: str) -> bool:
+    """Whether a one-line error, which has no frames, begins as "rollback failed: " does."""
+    lead = regex(r"(?i).{0,200}?\b(?:failed|error|could not|unable)\b[^:]{0,100}: ").match(text)
+    return lead is not None and bool(regex(rf"{_TIDYING}|\bcommit").search(lead[0]))
+
+
 def _in_handler(frame: Frame) -> bool:
     """Whether the line is under `except` or `finally`. Only its file shows that, if the file is here."""
     path = Path(frame.path)

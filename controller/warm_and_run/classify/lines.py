@@ -9,7 +9,7 @@ MAX_LINE = 4_000  # characters
 
 _ESCAPES = r"\x1b\[[0-?]{0,40}[ -/]{0,4}[@-~]|\x1b\][^\x07\x1b\n]{0,500}(?:\x07|\x1b\\)|[\ufeff\x00]"
 _LEVELS = "DEBUG|INFO|NOTICE|WARNING|WARN|ERROR|CRITICAL|FATAL|DBG|INF|WRN|ERR|FTL"
-_TIME = r"(?:\d{4}[-/]\d\d[-/]\d\d[T ,]{1,2})?\d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z|[+-]\d\d:?\d\d| UTC)?"
+_TIME = r"(?:\d{2,4}[-/]\d\d[-/]\d{2,4}[T ,]{1,2})?\d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z| ?[+-]\d\d:?\d\d| UTC)?"
 # Each takes one space after it at most, so that a traceback keeps its indentation.
 _PREFIX = (
     r"(?P<dbt>\d\d:\d\d:\d\d(?:  | ?$)|[\d:.]{15} \[(?P<dbt_level>[a-z]+) ?\] \[[^\]]{1,40}\]: )"
@@ -54,7 +54,7 @@ def read_lines(output: str) -> list[Line]:
 
 def _read(raw: str) -> Iterator[Line]:
     line = _without_prefixes(raw)
-    record = _json_record(line.text) if line.text.startswith('{"') else None
+    record = _event(_fields(line.text))
     if record is None:
         yield line._replace(text=line.text[:MAX_LINE].rstrip(), ends_in_space=raw.endswith(" "))
         return
@@ -86,20 +86,31 @@ def _level(name: str) -> str:
     return "quiet" if name.lower() in _QUIET else "warning" if name.lower() in _WARNING else "error"
 
 
-def _json_record(text: str) -> Line | None:
-    """An event of dbt's JSON log, or of another structured logger. Other JSON is data."""
+def _fields(text: str) -> dict[str, Any]:
+    """What a line of JSON or logfmt holds."""
+    if regex(r"(?:time|ts|timestamp|level)=").match(text):
+        pairs = regex(r'(?:^| )(\w+)=(?:"((?:[^"\\]|\\.)*)"|(\S*))').findall(text[:MAX_LINE])
+        return {key: quoted.replace("\\n", "\n").replace('\\"', '"') or bare for key, quoted, bare in pairs}
+    if not text.startswith('{"'):
+        return {}
     import json
 
     try:
-        record: dict[str, Any] = json.loads(text)
+        return dict(json.loads(text))
     except (ValueError, RecursionError):
-        return None
+        return {}
+
+
+def _event(record: dict[str, Any]) -> Line | None:
+    """An event of dbt's JSON log, or of another structured logger. Other records are data."""
     info = record.get("info")
     if isinstance(info, dict) and "invocation_id" in info:
         said = regex(_ESCAPES).sub("", str(info.get("msg", "")))
         return Line(said, {"debug": "quiet", "warn": "warning"}.get(str(info.get("level")), ""), dbt=True)
     level = record.get("level") or record.get("severity") or record.get("levelname")
-    parts = [record[key] for key in ("msg", "message", "event", "error") if isinstance(record.get(key), str)]
+    parts = [
+        record[key] for key in ("msg", "message", "event", "error", "err") if isinstance(record.get(key), str)
+    ]
     if not parts or not isinstance(level, str) or not regex(_LEVELS).fullmatch(level.upper()):
         return None
     traces = [record[key] for key in ("exc_info", "exception") if isinstance(record.get(key), str)]

@@ -8,6 +8,7 @@ from warm_and_run.classify import exits, tracebacks, wording
 from warm_and_run.classify.boxes import unbox
 from warm_and_run.classify.dbt_log import DbtLog, unwrap
 from warm_and_run.classify.failure import Failure
+from warm_and_run.classify.hidden import reports_tidying
 from warm_and_run.classify.lines import Line, read_lines
 from warm_and_run.classify.messages import joined, read_message
 from warm_and_run.classify.remarks import RECOVERING, Remark, remark_of, sounds_like_failure
@@ -24,6 +25,7 @@ _OWN_ANNOUNCEMENT = r"(?i)(?:[a-z_.]+: )?[^:]{0,100}\bfailed\b[^:]{0,100}: "
 _COUNT = (
     r"(?i)\b(\d{1,9}) (?:of \d+ )?(?:[a-z()]+ )?(?:failed|failures|errors)|(?:failed|errors)[=:] ?(\d{1,9})"
 )
+_MARKED = r"(?i)\w(?::|\s[\s.-]|\.\.)\s*failed$"
 _GO_CRASH = r"panic: |panic occurred! |fatal error: |SIG[A-Z]+: |Fatal Python error: "
 _GO_STACK = (
     r"$|\s|\[signal |goroutine \d|runtime stack:|created by |PC=|signal arrived|\.\.\.|[\w./*()\[\]-]+\(.*\)$"
@@ -79,7 +81,8 @@ class _Scan:
         self.spent = ""  # an inner wrapper's word that its own retries ran out
         self.recovered = ""
         self.announced = ""  # a bare "the load failed", whose reason has yet to come
-        self.tries: dict[str, None] = {}  # the failed requests that a driver logged
+        self.tries: dict[str, None] = {}  # warnings, and what drivers logged of their failed requests
+        self.marked: set[str] = set()  # lines such as "orders: FAILED"
         self.claimed = 0  # how many failures make has reported
         self.make_depth = -1
 
@@ -101,10 +104,10 @@ class _Scan:
         return verdict
 
     def _lost_replies(self) -> list[Failure]:
-        """A request that only its driver reported, as in another thread, may still have landed."""
+        """A request that was only warned of, as in another thread or an earlier try, may have landed."""
         if not self.failures:
             return []
-        tries = (Failure(text, logged_as_error=True) for text in islice(self.tries, MAX_FAILURES))
+        tries = (Failure(text, logged_as_error=True) for text in islice(reversed(self.tries), MAX_FAILURES))
         unraised = (each for each in tries if each.text.split(": ", 3)[-1] not in self.failures[-1].text)
         return [each for each in unraised if _outcome(each, self.rules) is Outcome.UNKNOWN]
 
@@ -207,7 +210,7 @@ class _Scan:
     def _remark(self, at: int) -> int:
         line = self.lines[at]
         remark = Remark.OTHER if self.dbt.is_chatter(line) else remark_of(line)
-        if line.driver and line.level in ("", "error"):
+        if line.level == "warning" or (line.driver and line.level != "quiet"):
             self.tries[line.text] = None
         if remark is Remark.FAILURE or (remark is Remark.OTHER and self._is_quiet_error(at)):
             text, end = read_message(self.lines, at)
@@ -215,7 +218,7 @@ class _Scan:
                 text = line.text  # its indentation keeps any rule from matching
             if regex(_OWN_ANNOUNCEMENT).match(text):
                 self._unexplained()
-            self._add(Failure(text, logged_as_error=line.level == "error"))
+            self._add(Failure(text, logged_as_error=line.level == "error", may_hide=reports_tidying(text)))
             return end
         if remark is Remark.RECOVERY:
             self._recover(line.text)
@@ -228,8 +231,11 @@ class _Scan:
 
     def _echo(self, line: Line) -> None:
         """A bare "the load failed" is explained by the failure just before it, or just after."""
+        if regex(_MARKED).search(line.text):
+            self.marked.add(line.text)
         counted = regex(_COUNT).search(line.text)
-        if counted and int(counted[1] or counted[2]) > len(self.failures):
+        count = int(counted[1] or counted[2]) if counted else len(self.marked) if self.fresh else 0
+        if count > len(self.failures):
             self._add(Failure(line.text))
         elif not self.fresh and line.level != "quiet":
             if " " in line.text:

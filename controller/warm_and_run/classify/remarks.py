@@ -24,8 +24,11 @@ _ERROR_SHAPE = (
     r"|(?:Job e|E)xceeded rate limits|Got \d+ results?, configured to fail|PARTIAL SUCCESS)"
 )
 _NO_FAILURES = r"(?i)\b(?:0|no|without|zero) (?:errors?|failures?|failed)\b|\b(?:errors?|fail\w*)[=:] ?0\b"
-# "Cannot" and its like begin a tool's own complaint, so they are not here.
-_ECHO = r"(?i)\b(?:failed|failure|abort(?:ed|ing)|giving up|(?:error|fatal)(?:\W*$| (?:on|at|in|occurred)\b))"
+# It is in the first clause, or in a tally. "Cannot" and its like begin a tool's own complaint.
+_ECHO = (
+    r"(?i)(?:[^,;]|, (?=\d|\w+[=:] ?\d))*?"
+    r"\b(?:failed|failure|abort(?:ed|ing)|giving up|(?:error|fatal)(?:\W*$| (?:on|at|in|occurred)\b))"
+)
 _NEW_STATEMENT = r"(?i)executing\b|running query|POST \S*(?:query-request|/statements|/jobs|/queries)"
 _NOISE = (
     r"g?make(?:\[\d+\])?: (?:Leaving|Entering|Target .{0,200} not remade|\*\*\* (?:Waiting|Deleting))"
@@ -34,8 +37,10 @@ _NOISE = (
 )
 _WINDING_DOWN = (
     r"(?i)clean(?:ing|ed)? ?up|clos(?:ing|ed)|disconnect|rolling back|rolled back|shutting down|exiting"
-    r"|remov(?:ing|ed) (?!\d)|elapsed|took \d|duration|see .{0,80}(?:log|details)|logs? (?:written|saved)"
-    r"|(?:\w+ ){0,2}(?:logout|(?:connection|session)s? closed)"
+    r"|remov(?:ing|ed) (?!\d)|elapsed|took \d|duration|see .{0,80}(?:log|details)"
+    r"|logs? (?:written|saved)|(?:\w+ ){0,2}(?:logout|(?:connection|session)s? closed)"
+    r"|(?:sending|sent) .{0,30}(?:alert|notification)|notif"
+    r"|(?:done|finished|ended) (?:in|at|after|with (?:exit|status|code))\b"
 )
 
 
@@ -59,7 +64,7 @@ def remark_of(line: Line) -> Remark:
         return Remark.OTHER if regex(_OWN_CAUSE).search(text) else Remark.RECOVERY
     if line.level == "warning" or regex(_WARNING).match(text):
         return Remark.NOISE
-    if regex(_ECHO).search(regex(_NO_FAILURES).sub("", text)) and only_announces(text):
+    if regex(_ECHO).match(regex(_NO_FAILURES).sub("", text)) and only_announces(text):
         return Remark.ECHO
     if sounds_like_failure(line):
         return Remark.FAILURE
