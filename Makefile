@@ -5,7 +5,7 @@ INSTALL = $(UV) pip install --quiet --compile-bytecode
 # Most tests wait for other processes, so there are more workers than cores.
 PYTEST = -m pytest -q -n 4 --dist loadgroup
 
-.PHONY: demo test lint bench chaos recipes
+.PHONY: demo test lint bench chaos live recipes
 
 demo: .venv/ready
 	.venv/bin/warm-and-run demo
@@ -25,6 +25,9 @@ bench: .venv/ready .venv-dbt/ready
 
 chaos: .venv/ready
 	PYTHONPATH=tests .venv/bin/python -m benchmarks.chaos $(ARGS)
+
+live: .venv/ready
+	.venv/bin/python -m pytest -v --timeout 0 --tb line tests/live $(if $(SETTINGS),--live $(SETTINGS))
 
 recipes: $(UV)
 	tests/recipes/run

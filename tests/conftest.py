@@ -5,11 +5,28 @@ import pytest
 import support
 from warm_and_run_engines.sandbox import Sandbox
 
-support.go_offline()
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--live", metavar="FILE", help="settings of scratch warehouses to run tests/live against"
+    )
+
+
+def pytest_configure(config):
+    if not config.getoption("live"):
+        support.go_offline()
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("live"):  # real logins are in reach, so nothing else may run
+        items[:] = [item for item in items if "subject" in item.fixturenames]
 
 
 @pytest.fixture(autouse=True)
-def own_folders(tmp_path, tmp_path_factory, monkeypatch):
+def own_folders(tmp_path, tmp_path_factory, monkeypatch, pytestconfig):
+    if pytestconfig.getoption("live"):
+        yield
+        return
     home = str(tmp_path_factory.mktemp("home"))
     monkeypatch.setenv("HOME", home)
     monkeypatch.chdir(tmp_path)

@@ -1,5 +1,7 @@
 """Importing a vendor's SDK, which happens only when its engine is used."""
 
+import gc
+import sys
 import threading
 from importlib import import_module
 from typing import Any
@@ -17,9 +19,16 @@ own_process = False
 def load(module: str, extra: str | None = None) -> Any:
     """Import `module`. `extra` names the optional dependency that provides it."""
     with IMPORT_LOCK:
+        # Collecting while a large package loads takes a quarter of the time, and finds nothing.
+        pause = module not in sys.modules and gc.isenabled()
         try:
+            if pause:
+                gc.disable()
             return import_module(module)
         except ModuleNotFoundError as error:
             if extra is None:
                 raise
             raise EngineError(f"{error}. Install warm-and-run with its [{extra}] extra.") from error
+        finally:
+            if pause:
+                gc.enable()

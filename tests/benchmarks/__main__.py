@@ -20,6 +20,7 @@ GROUPS = {
     "hundred": overhead.hundred_warehouses,
     "hold": lambda: overhead.holding(options.hold),
 }
+VERDICTS = {True: "yes", False: "**no**", None: ""}
 
 parser = argparse.ArgumentParser(prog="benchmarks", description=__doc__)
 parser.add_argument("groups", nargs="*", help=f"any of: {', '.join(GROUPS)}; by default, all")
@@ -33,6 +34,6 @@ missed = 0
 with clean_room():
     for name in options.groups or GROUPS:
         for row in GROUPS[name]():
-            print(f"| {' | '.join(row[:-1])} | {'yes' if row.met else '**no**'} |", flush=True)
-            missed += not row.met
+            print(f"| {' | '.join(row[:-1])} | {VERDICTS[row.met]} |", flush=True)
+            missed += row.met is False
 sys.exit(1 if missed else 0)

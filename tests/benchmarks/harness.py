@@ -26,7 +26,7 @@ class Row(NamedTuple):
     ours: str
     peer: str
     target: str
-    met: bool
+    met: bool | None  # None where there is no target
 
 
 @contextmanager

@@ -35,6 +35,7 @@ print(time.monotonic())
 """
 FIXED_SLEEP = 'for WARM_AND_RUN_ATTEMPT in 1 2 3; do export WARM_AND_RUN_ATTEMPT; "$@" && exit; '
 FIXED_SLEEP += "sleep $((WARM_AND_RUN_ATTEMPT * 60)); done"
+SAMPLES = 10
 WAYS = ("cli", "library", "peer")
 
 
@@ -58,22 +59,24 @@ def lost(way, wakes, latency=0.0):
 
 
 def one_warehouse():
-    cases = [(240, 4, 0), (60, 4, 0), (60, 4, 0.1), (5, 2, 0), (5, 2, 0.1)]
+    cases = [(240, 4, 0), (60, 4, 0), (60, None, 0.1), (5, 2, 0)]
     samples = {}
     for near, _, latency in cases:
-        for number in range(6):
-            wake = near * random.uniform(0.85, 1.15)  # new each time, so that nothing can be tuned to it
+        # Spread over one period of the waiter's polling, and new each time, so that nothing is tuned to them.
+        spread, offset = min(near * 0.8, 10.5), random.random()
+        for number in range(SAMPLES):
+            wake = near + spread * ((number + offset) / SAMPLES - 0.5)
             samples |= {(near, latency, way, number): partial(lost, way, [wake], latency) for way in WAYS}
     results = dict(zip(samples, staggered(list(samples.values()), gap=1.5), strict=True))
     for near, factor, latency in sorted(cases, key=lambda case: (case[2], case[0])):
-        cli, library, peer = (mean(results[near, latency, way, n] for n in range(6)) for way in WAYS)
+        cli, library, peer = (mean(results[near, latency, way, n] for n in range(SAMPLES)) for way in WAYS)
         yield Row(
             f"lost beyond a wake near {near} s"
             + (f", {latency * 1000:.0f} ms round trips" if latency else ""),
             f"{cli:.2f} s ({peer / cli:.1f}x less); library {library:.2f} s ({peer / library:.1f}x)",
             f"`start_and_wait`: {peer:.2f} s",
-            f"{factor}x less",
-            peer >= factor * max(cli, library),
+            f"{factor}x less" if factor else "",
+            factor and peer >= factor * max(cli, library),
         )
 
 

@@ -25,10 +25,11 @@ def run_demo(run: Callable[[Plan], int]) -> int:
         transform, lake = sandbox.snowflake.warehouses[SNOWFLAKE], sandbox.databricks.warehouses[DATABRICKS]
 
         def show(when: str) -> None:
-            timeouts = f"AUTO_SUSPEND = {transform.auto_stop}, auto_stop_mins = {lake.auto_stop}"
-            print(f"{when}: {timeouts}, comment = {transform.comment!r}", flush=True)
+            print(
+                f"{when}: AUTO_SUSPEND = {transform.auto_stop}, auto_stop_mins = {lake.auto_stop}", flush=True
+            )
 
-        print("These warehouses are simulated. The clock is shortened: 3s and 6s, not 60s and 120s.\n")
+        print("Simulated warehouses, on a shortened clock: a retry waits 3s, not 60s.\n")
         show("before")
         sandbox.databricks.fail(
             "statement", match="orders", message="The service is temporarily unavailable."
