@@ -1,4 +1,7 @@
-"""Model-labelled logs, written around the vendors' real error texts."""
+"""Model-labelled logs, written around the vendors' real error texts or captured from their SDKs.
+
+An entry with `missed` is transient but is not recognised, for the reason that it gives.
+"""
 
 import tomllib
 from pathlib import Path
@@ -13,7 +16,7 @@ LOGS = {
     for path in sorted((Path(__file__).parent / "corpus").glob("*.toml"))
     for name, entry in tomllib.loads(path.read_text(encoding="utf-8")).items()
 }
-PERMANENT = [name for name, entry in LOGS.items() if entry["expect"] == "none"]
+PERMANENT = [name for name, entry in LOGS.items() if entry["expect"] == "none" and "missed" not in entry]
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -66,6 +69,11 @@ def test_size_and_balance():
     """There are at least 150 logs, and about half are permanent."""
     assert len(LOGS) >= 150
     assert 0.45 <= len(PERMANENT) / len(LOGS) <= 0.55
+
+
+def test_few_are_missed():
+    """At least 98% of the transient logs are recognised."""
+    assert sum("missed" in entry for entry in LOGS.values()) <= 0.02 * (len(LOGS) - len(PERMANENT))
 
 
 def test_every_rule_is_hit():

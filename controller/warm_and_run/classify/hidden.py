@@ -17,7 +17,10 @@ _TIDYING = (
     r"(?i)(?<![a-z])(?:roll_?back|clean_?up|tear_?down|__a?exit__|unlock|release_lock|on_(?:error|failure)"
     r"|(?:mark|record|log|report|handle)_\w{0,20}(?:fail|error)|drop[ _])"
 )
-_BLOCK = r"(?:async )?(except|finally|def|try|if|elif|else|for|while|with|match|case|class)\b"
+# The colon tells a statement from a line of SQL in a string.
+_BLOCK = (
+    r"(?:async )?(?:(except|finally|def)\b|(?:try|if|elif|else|for|while|with|match|case)\b.*:\s*(?:#|$))"
+)
 
 
 class Frame(NamedTuple):
@@ -38,6 +41,8 @@ def may_hide(frames: Sequence[Frame]) -> bool:
     """Whether a driver dropped the context of an exception, in code that runs after an error."""
     if not any(frame.in_library and frame.function == "_raise_error" for frame in frames):
         return False
+    if any(frame.function == "_exit_wrapper" for frame in frames):  # a callback of an ExitStack
+        return True
     # A `raise` passes on what its handler caught, and that is printed.
     own = [frame for frame in frames if not frame.in_library and not frame.source.startswith("raise")]
     if any(regex(_TIDYING).search(f"{frame.function} {frame.source}") for frame in own):
@@ -64,8 +69,8 @@ def _in_handler(frame: Frame) -> bool:
     for line in reversed(source[: frame.number]):
         indent = len(line) - len(line.lstrip())
         if indent < depth and (block := regex(_BLOCK).match(line, indent)):
-            if block[1] in ("except", "finally", "def"):
-                return block[1] != "def"
+            if block[1] or not indent:
+                return block[1] in ("except", "finally")
             depth = indent
         elif depth == MAX_SOURCE:
             depth = indent

@@ -25,7 +25,8 @@ _OWN_ANNOUNCEMENT = r"(?i)(?:[a-z_.]+: )?[^:]{0,100}\bfailed\b[^:]{0,100}: "
 _COUNT = (
     r"(?i)\b(\d{1,9}) (?:of \d+ )?(?:[a-z()]+ )?(?:failed|failures|errors)|(?:failed|errors)[=:] ?(\d{1,9})"
 )
-_MARKED = r"(?i)\w(?::|\s[\s.-]|\.\.)\s*failed$"
+# A line for one part of the work, where "build failed" speaks for the whole.
+_MARKED = r"(?i)(?:\w(?::|\s[\s.-]|\.\.)\s*|^(?!build|job|task|step|run|script|pipeline|command)\S+ )failed$"
 _GO_CRASH = r"panic: |panic occurred! |fatal error: |SIG[A-Z]+: |Fatal Python error: "
 _GO_STACK = (
     r"$|\s|\[signal |goroutine \d|runtime stack:|created by |PC=|signal arrived|\.\.\.|[\w./*()\[\]-]+\(.*\)$"

@@ -23,7 +23,9 @@ _ERROR_SHAPE = (
     r"|(?i:[\w ]{0,60}(?:failed|error|fatal)): |g?make(?:\[\d+\])?: \*\*\* |Quota exceeded|Resources exceeded"
     r"|(?:Job e|E)xceeded rate limits|Got \d+ results?, configured to fail|PARTIAL SUCCESS)"
 )
-_NO_FAILURES = r"(?i)\b(?:0|no|without|zero) (?:errors?|failures?|failed)\b|\b(?:errors?|fail\w*)[=:] ?0\b"
+_NO_FAILURES = (
+    r"(?i)\b(?:(?:0|no|without|zero) (?:errors?|failures?|failed)|(?:errors?|fail\w*)[=:] ?0|fail fast)\b"
+)
 # It is in the first clause, or in a tally. "Cannot" and its like begin a tool's own complaint.
 _ECHO = (
     r"(?i)(?:[^,;]|, (?=\d|\w+[=:] ?\d))*?"
@@ -68,7 +70,8 @@ def remark_of(line: Line) -> Remark:
         return Remark.ECHO
     if sounds_like_failure(line):
         return Remark.FAILURE
-    return Remark.NOISE if regex(_WINDING_DOWN).match(without_logger(text)) else Remark.OTHER
+    winds_down = any(map(regex(_WINDING_DOWN).match, (text, without_logger(text))))
+    return Remark.NOISE if winds_down else Remark.OTHER
 
 
 def sounds_like_failure(line: Line) -> bool:

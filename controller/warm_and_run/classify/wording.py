@@ -29,6 +29,7 @@ _CAUSE = (
     r"|postgres\w*|mysql|duckdb|sqlite\w*|because|due to|is|are|not(?! (?:load|run|complete|finish)))\b"
     r"|(?-i:[a-z](?:Error|Exception)\b)|\b[45]\d\d\b(?<!line ...)|\b(?:code|status|rc)\W{1,2}1[2-9]\d\b"
 )
+_REASON = r"\n|: (?!(?:python[\d.]*|dbt|make|bash|uv) )\S"  # a shell's trap may name the command instead
 _LOGGER = r"\s*(?:[\w.]{1,80}(?::\d+)?(?::| -| \|) +|\[[\w.: -]{1,80}\]:? +){0,3}"
 # Bugs, bad data, local drivers, and the ways that a program is told to stop.
 _NEVER_TRANSIENT = (
@@ -85,7 +86,7 @@ def _only_introduces(lead: str) -> bool:
 def only_announces(text: str) -> bool:
     """Whether `text` says that something failed, but not why."""
     said = without_logger(text).replace("_failed", " failed")
-    return not regex(r": \S|\n").search(said) and bool(regex(FAILING).search(said)) and not names_cause(text)
+    return not regex(_REASON).search(said) and bool(regex(FAILING).search(said)) and not names_cause(text)
 
 
 def names_cause(text: str) -> bool:
