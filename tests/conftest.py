@@ -3,6 +3,7 @@
 import pytest
 
 import support
+from warm_and_run.testing import skip_waits
 from warm_and_run_engines.sandbox import Sandbox
 
 
@@ -38,3 +39,9 @@ def own_folders(tmp_path, tmp_path_factory, monkeypatch, pytestconfig):
 def sandbox():
     with Sandbox() as running:
         yield running
+
+
+@pytest.fixture
+def waits():
+    with skip_waits() as seconds:
+        yield seconds

@@ -108,7 +108,7 @@ class Session:
             return
         if not seat.waker.woke:
             self._emit(Notice(spec.name, "not stopped: this run did not wake it"))
-        elif keeper and keeper.others_note:
+        elif keeper and keeper.raiser and keeper.raiser.others_note:
             self._emit(Notice(spec.name, "not stopped: another run is using it"))
         else:
             yield from stop_if_unused(spec.name, seat.lease.engine, self._emit, self._cancelled)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from warm_and_run.errors import words_of
-from warm_and_run.hold.keeper import check_able
+from warm_and_run.hold.raiser import check_able
 from warm_and_run.plan import Plan
 from warm_and_run.spec import Spec
 from warm_and_run.tasks import WAKES, wait_for

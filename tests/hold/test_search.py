@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from hold.interleavings import first_violation
-from warm_and_run.hold import keeper, restore, rules
+from warm_and_run.hold import raiser, restore, rules
 from warm_and_run_engines.databricks.timer import AutoStop
 
 SEEDS = range(2500)
@@ -25,7 +25,7 @@ def test_catches_a_raised_value_taken_for_the_original(engine, monkeypatch):
         raising = write and write.note and write.value != reading.value
         return replace(write, note=replace(write.note, original=reading.value)) if raising else write
 
-    monkeypatch.setattr(keeper, "decide", forgetful)
+    monkeypatch.setattr(raiser, "decide", forgetful)
     assert "the original is lost" in first_violation(engine, SEEDS)
 
 

@@ -14,12 +14,6 @@ from support import bigquery, write_settings
 
 
 @pytest.fixture
-def waits():
-    with war.testing.skip_waits() as seconds:
-        yield seconds
-
-
-@pytest.fixture
 def query(sandbox):
     login = sandbox.bigquery.connection()
     entities = {"orders": {"read": {"max_attempts": 4}}}

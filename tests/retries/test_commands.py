@@ -33,12 +33,6 @@ LOCAL = {"warehouses": {"dev": {"engine": "duckdb", "connection": {"path": "dev.
 
 
 @pytest.fixture
-def waits():
-    with war.testing.skip_waits() as seconds:
-        yield seconds
-
-
-@pytest.fixture
 def cloud(sandbox):
     sandbox.snowflake.add("WH", running=True)
     return {"warehouses": {"transform": snowflake(sandbox, hold="none")}}

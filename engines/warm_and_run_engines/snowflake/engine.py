@@ -16,7 +16,7 @@ _STATES = dict.fromkeys(RUNNING_STATES, State.RUNNING) | {
     "SUSPENDING": State.STOPPING,
 }
 _SIZES = ("X-Small", "Small", "Medium", "Large", "X-Large", *(f"{n}X-Large" for n in range(2, 7)))
-_NO_GRANT, _TIMED_OUT, _ALREADY_SUSPENDED = 3001, 604, 90064
+_NO_GRANT, _ALREADY_SUSPENDED = 3001, 90064
 _REFUSING_STATES = ("42", "22", "0A")  # SQLSTATE classes: no access, a bad value, not supported
 
 
@@ -94,10 +94,6 @@ class Snowflake(Engine):
 
     def needs_person(self) -> bool:
         return self._session.prompts()
-
-    def not_yet(self, error: BaseException) -> bool:
-        # The older connector cancels a statement that outlasts our timeout.
-        return _errno(error) == _TIMED_OUT or super().not_yet(error)
 
     def is_final(self, error: BaseException) -> bool:
         return _errno(error) in REJECTED or super().is_final(error)

@@ -43,7 +43,7 @@ def _our_query_timed_out(error: BaseException) -> bool:
     return (
         is_from(error, _SDK.packages)
         and "/warm_and_run_engines/snowflake/" in trail(error)
-        and bool(regex(r"000014 \(HYT00\)|000604 [^\n]{0,120}due to a timeout").match(message(error)))
+        and bool(regex(r"000014 \(HYT00\)|000604 ").match(message(error)))
     )
 
 
