@@ -26,6 +26,7 @@ class Waker:
         self._engine, self._emit, self._clock = engine, emit, clock
         self._began = clock.now()
         self._state: State | None = None
+        self._look_again: float | None = None
         self._said = ""
         self._started_at: float | None = None
         self._launches = 0
@@ -100,7 +101,7 @@ class Waker:
         except Exception:
             self.starting = False
             raise
-        before, self._state = self._state, status.state
+        before, self._state, self._look_again = self._state, status.state, status.look_again
         if before is None:
             self.woke = status.state in (State.STOPPED, State.STOPPING) and not status.skip
         if status.state is State.STARTING:
@@ -141,6 +142,8 @@ class Waker:
         """Quick at first, since many wakes take a second or two."""
         if self._failing_since is not None:
             return min(max((self._clock.now() - self._failing_since) / 10, 0.5), 5.0)
+        if self.starting and self._look_again:
+            return self._look_again
         return min(max((self._clock.now() - self._began) / 40, 0.15), 0.5)
 
     def _say(self, text: str) -> None:

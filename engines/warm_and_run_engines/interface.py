@@ -50,6 +50,7 @@ class Status:
     auto_stop: int | None = None  # seconds; 0 is never, and None is an engine without the setting
     size: str = ""
     hourly_cost: float | None = None  # in the engine's `cost_unit`
+    look_again: float | None = None  # seconds, where one request serves the looks at many warehouses
     skip: str = ""  # why this kind of warehouse is never woken
 
 

@@ -82,16 +82,17 @@ def one_warehouse():
 
 def ten_warehouses():
     fleets = [[random.uniform(3, 25) for _ in range(10)] for _ in range(4)]
-    fleets[0].sort()  # the worst order: the slowest is started last
+    fleets[0].sort()  # the worst order
     results = staggered([partial(lost, way, fleet) for way in reversed(WAYS) for fleet in fleets], gap=3)
     peer, library, cli = (results[index : index + 4] for index in (0, 4, 8))
-    yield Row(
-        "lost beyond the slowest of 10 wakes, at worst",
-        f"{max(cli):.2f} s; library {max(library):.2f} s",
-        f"one after another: {max(peer):.0f} s",
-        "within 2 s",
-        max(*cli, *library) <= 2,
-    )
+    for way, lost_by in (("", cli), (", library", library)):
+        yield Row(
+            f"lost beyond the slowest of 10 wakes{way}",
+            f"{mean(lost_by[1:]):.2f} s; {lost_by[0]:.2f} s if the slowest is started last",
+            f"one after another: {mean(peer):.0f} s",
+            "within 2 s",
+            max(lost_by) <= 2,
+        )
 
 
 def late(ours, wake):

@@ -114,3 +114,25 @@ def test_explain_uses_the_configured_engines():
     """With only a local engine nothing is listed, and its variables are not needed."""
     write_settings(warehouses={"db": {"engine": "postgres", "connection": {"password": "${UNSET}"}}})
     assert cli("explain", input=SNOWFLAKE_503).returncode == 1
+
+
+def test_a_dbt_command_lends_its_target(sandbox):
+    """`plan` names per-model warehouses that are not managed, and -w and `restore` borrow the login."""
+    target = sandbox.snowflake.dbt_target(sandbox.snowflake.add("WH"))
+    note = Note(60, 3601, "abc", 0).encode()
+    big = sandbox.snowflake.add("BIG", auto_stop=3601, comment=f"[warm-and-run {note}]")
+    nodes = {f"model.shop.m{n}": {"config": {"snowflake_warehouse": "big"}} for n in range(2)}
+    metadata = {"dbt_schema_version": "https://schemas.getdbt.com/dbt/manifest/v12.json"}
+    Path("target").mkdir()
+    Path("target/manifest.json").write_text(json.dumps({"metadata": metadata, "nodes": nodes}))
+    Path("dbt_project.yml").write_text("profile: shop")
+    Path("profiles.yml").write_text(json.dumps({"shop": {"target": "dev", "outputs": {"dev": target}}}))
+
+    implied = cli("plan", "--", "dbt", "build").stdout
+    named = json.loads(cli("plan", "--json", "-w", "snowflake:BIG", "--", "dbt", "build").stdout)
+    restored = cli("restore", "-w", "snowflake:BIG", "--", "dbt", "build")
+
+    assert "snowflake:WH" in implied
+    assert "big, used by 2 nodes" in implied.lower()
+    assert (named["warehouses"][0]["note"]["expired"], named["unmanaged_model_warehouses"]) == (True, {})
+    assert (restored.returncode, big.auto_stop) == (0, 60)

@@ -224,3 +224,30 @@ def test_overlapping_runs_restore_the_true_original(sandbox):
     eventually(lambda: [edit.value for edit in warehouse.edits] == [3601, 7201, 3, 7201])
     Path("second.done").touch()
     assert (finish(second).returncode, warehouse.auto_stop, warehouse.comment) == (0, 3, "")
+
+
+def test_an_expired_login_at_the_restore(sandbox, both):
+    """The run logs in again, to both clouds."""
+    lake = databricks(sandbox, connection=sandbox.databricks.m2m_connection())
+    write_settings(warehouses={"transform": snowflake(sandbox), "lake": lake})
+    process = start("--", *waiting())
+    build_pid()
+    sandbox.snowflake.expire_logins()
+    sandbox.databricks.expire_logins()
+    Path("build.done").touch()
+    assert (finish(process).returncode, both()) == (0, True)
+    assert (sandbox.snowflake.count("login"), sandbox.databricks.count("token")) == (2, 2)
+
+
+def test_the_least_grants_give_a_green_build(sandbox):
+    """With USAGE and CAN_USE both are woken and kept alive, and nothing is edited."""
+    transform, lake = sandbox.snowflake.add("WH", auto_stop=3), sandbox.databricks.add(LAKE)
+    tables = {"transform": snowflake(sandbox, grants="usage"), "lake": databricks(sandbox, grants="use")}
+    write_settings(warehouses=tables)
+    process = start("--", *waiting())
+    build_pid()
+    eventually(lambda: transform.queries > 2)
+    Path("build.done").touch()
+    ended = finish(process)
+    assert (ended.returncode, transform.edits, lake.edits) == (0, [], [])
+    assert ended.stderr.count("keeping it awake with queries") == 2

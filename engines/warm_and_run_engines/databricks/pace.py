@@ -16,25 +16,16 @@ class Pace:
         self, now: Callable[[], float] = time.monotonic, sleep: Callable[[float], None] = time.sleep
     ) -> None:
         self._now, self._sleep = now, sleep
-        self._lock = threading.Lock()
+        self._lock, self._turnstile = threading.Lock(), threading.Lock()
         self._sent: deque[float] = deque(maxlen=PER_SECOND)
         self._pause: tuple[float, Exception] | None = None
 
     def take_turn(self) -> None:
         """Wait until a request may go. In a long pause, repeat the error that began it instead."""
-        while True:
-            with self._lock:
-                now = self._now()
-                wait = self._sent[0] + _WINDOW - now if len(self._sent) == PER_SECOND else 0.0
-                if self._pause:
-                    until, error = self._pause
-                    if until - now > _LONGEST_PAUSE:
-                        raise error.with_traceback(None)
-                    wait = max(wait, until - now)
-                if wait <= 0:
-                    self._sent.append(now)
-                    return
-            self._sleep(wait)
+        with self._turnstile:  # or a start could lose the race for a slot again and again
+            while (wait := self._wait()) > 0:
+                self._sleep(wait)
+            self._sent.append(self._now())
 
     def pause(self, seconds: float, error: Exception) -> None:
         """Honour a Retry-After."""
@@ -42,6 +33,16 @@ class Pace:
             until = self._now() + seconds
             if not self._pause or until > self._pause[0]:
                 self._pause = (until, error)
+
+    def _wait(self) -> float:
+        now = self._now()
+        wait = self._sent[0] + _WINDOW - now if len(self._sent) == PER_SECOND else 0.0
+        if pause := self._pause:
+            until, error = pause
+            if until - now > _LONGEST_PAUSE:
+                raise error.with_traceback(None)
+            wait = max(wait, until - now)
+        return wait
 
 
 _BY_HOST: dict[str, Pace] = {}

@@ -53,6 +53,7 @@ class SqlWarehouse(Compute):
             auto_stop=60 * found.get("auto_stop_mins", 0),
             size=found.get("cluster_size", ""),
             hourly_cost=rate and rate * (found.get("min_num_clusters") or 1),
+            look_again=self.workspace.list_life() if self._crowded() else None,
         )
 
     def request_start(self) -> None:

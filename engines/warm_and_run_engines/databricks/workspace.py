@@ -89,6 +89,10 @@ class Workspace:
                 self._listed = (time.monotonic(), found)
             return self._listed[1]
 
+    def list_life(self) -> float:
+        """Seconds until `warehouses` will ask again."""
+        return max(self._listed[0] + _LIST_LIFETIME - time.monotonic(), 0) + 0.01
+
     def _call(self, method: str, path: str, **parts: Any) -> dict[str, Any]:
         with self._login_lock:
             if not self._has_worked:
