@@ -21,7 +21,7 @@ lint: .venv/ready
 	.venv/bin/mypy
 
 bench: .venv/ready .venv-dbt/ready
-	PYTHONPATH=tests .venv/bin/python -m benchmarks $(ARGS)
+	PYTHONPATH=tests .venv-dbt/bin/python -m benchmarks $(ARGS)
 
 chaos: .venv/ready
 	PYTHONPATH=tests .venv/bin/python -m benchmarks.chaos $(ARGS)

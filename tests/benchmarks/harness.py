@@ -15,8 +15,9 @@ import support
 from warm_and_run_engines.sandbox import Sandbox
 
 ROOT = Path(__file__).parents[2]
-CLI = [str(Path(sys.executable).with_name("warm-and-run"))]
-PYTHON = [sys.executable]
+# The measured programs use the newest SDKs. We run beside dbt, whose Thrift code the sandbox needs.
+CLI = [str(ROOT / ".venv" / "bin" / "warm-and-run")]
+PYTHON = [str(ROOT / ".venv" / "bin" / "python")]
 # A build that prints when it started, on the sandbox's clock.
 STAMP = [sys.executable, "-SIc", "import time; print(time.monotonic())"]
 
