@@ -1,8 +1,11 @@
+import sys
 from pathlib import Path
 
 import pytest
 
-mypy = pytest.importorskip("mypy.api", reason="mypy is installed only beside the newest SDKs")
+from support import cli
+
+pytest.importorskip("mypy", reason="mypy is installed only beside the newest SDKs")
 
 PROGRAM = """
 from pathlib import Path
@@ -35,4 +38,4 @@ async def main() -> None:
 def test_a_users_program_type_checks():
     """Signatures pass through the decorators, and mistakes are caught."""
     Path("program.py").write_text(PROGRAM)
-    assert mypy.run(["--strict", "program.py"])[0].startswith("Success")
+    assert cli("--strict", "program.py", program=[sys.executable, "-m", "mypy"]).stdout.startswith("Success")
