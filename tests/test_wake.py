@@ -1,6 +1,7 @@
 """Waking, through the real SDKs."""
 
 import threading
+from types import SimpleNamespace
 
 import pytest
 
@@ -146,8 +147,9 @@ def test_our_own_check_does_not_hold_up_a_restore(sandbox):
     """A readiness statement that is still waiting is cancelled before we look for quiet."""
     lake = sandbox.databricks.add(LAKE, running=True)
     sandbox.databricks.slow("uuid", 3600)
-    report = war.run(["true"], config={"warehouses": {"lake": databricks(sandbox, wake_timeout="1s")}})
-    assert (report.exit_code, report.warehouses[0].restore, lake.auto_stop) == (125, "restored", 10)
+    cancel = SimpleNamespace(is_set=lambda: bool(lake.active()))
+    report = war.run(["true"], config={"warehouses": {"lake": databricks(sandbox)}}, cancel=cancel)
+    assert (report.exit_code, report.warehouses[0].restore, lake.auto_stop) == (143, "restored", 10)
 
 
 def test_the_pace_is_ten_a_second_and_honours_retry_after():
@@ -166,9 +168,15 @@ def test_the_pace_is_ten_a_second_and_honours_retry_after():
         pace.take_turn()
 
 
-def test_retry_after_reaches_the_pace(sandbox):
-    """After a 429 that asks for a minute, the workspace hears nothing more."""
+def test_retry_after_reaches_the_pace(sandbox, monkeypatch):
+    """After a 429 that asks for a minute, the workspace hears nothing more, and the wake waits."""
+    monkeypatch.setattr("warm_and_run_engines.databricks.pace._BY_HOST", {})  # ports get reused
     sandbox.databricks.add(LAKE)
     sandbox.databricks.fail("get", status=429, retry_after=60)
-    report = war.run(["true"], config={"warehouses": {"lake": databricks(sandbox, wake_timeout="1500ms")}})
-    assert (report.exit_code, len(sandbox.databricks.requests)) == (125, 1)
+    engine = spec_of(databricks(sandbox)).new_engine()
+    for _ in range(3):
+        with pytest.raises(Exception, match="Too Many") as raised:
+            engine.status()
+        assert engine.not_yet(raised.value)
+    engine.close()
+    assert len(sandbox.databricks.requests) == 1
