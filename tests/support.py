@@ -34,8 +34,8 @@ def go_offline():
 
 
 class ManualClock(Clock):
-    def __init__(self):
-        self.time = 1_800_000_000.0
+    def __init__(self, start=1_800_000_000.0):
+        self.time = start
 
     def now(self):
         return self.time

@@ -3,7 +3,6 @@
 import os
 import subprocess
 import sys
-import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
@@ -13,6 +12,7 @@ from typing import Any
 
 import pytest
 
+from support import ManualClock, eventually
 from warm_and_run_engines import NAMES, engine_class
 from warm_and_run_engines.interface import Busy, Denied, EngineError, State
 from warm_and_run_engines.note import Note, raised_value
@@ -134,21 +134,14 @@ def each(subjects):
     return pytest.mark.parametrize("subject", cases, indirect=True)
 
 
-class Clock:
-    now = 0.0
-
-    def __call__(self):
-        return self.now
-
-
 @pytest.fixture
 def clock():
-    return Clock()
+    return ManualClock(start=0.0)
 
 
 @pytest.fixture
 def sandbox(clock):
-    with Sandbox(clock) as running:
+    with Sandbox(clock.now) as running:
         yield running
 
 
@@ -176,15 +169,8 @@ def engine(create):
 @pytest.fixture
 def running(subject, clock):
     subject.compute.start()
-    clock.now += WAKE
+    clock.time += WAKE
     return subject.compute
-
-
-def eventually(condition):
-    deadline = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
 
 
 def ready(engine):
@@ -261,8 +247,8 @@ def test_wake(subject, engine, clock):
     engine.start()
     assert engine.status().state is State.STARTING
     engine.start()
-    clock.now += WAKE
-    eventually(lambda: ready(engine))
+    clock.time += WAKE
+    eventually(lambda: ready(engine), patience=30)
     assert (subject.compute.starts, subject.compute.edits) == (1, [])
 
 
@@ -314,7 +300,7 @@ def test_503(subject, engine, logged_in):
             caught.append(error)
         return caught
 
-    eventually(fails)  # a status that is only a moment old may be served again
+    eventually(fails, patience=30)  # a status that is only a moment old may be served again
     assert engine.not_yet(caught[0])
     # Connector 4 sends a login twice, and only a variable of the whole process would stop it.
     twice = engine.name == "snowflake" and not logged_in and version("snowflake-connector-python") < "5"
@@ -342,11 +328,11 @@ def test_threads(subject, engine):
 def test_keep_alive(engine, running, clock):
     """A keep-alive starts the idle timer again, and changes no setting."""
     for _ in range(2):
-        clock.now += IDLE - 1
+        clock.time += IDLE - 1
         engine.keep_alive()
-    clock.now += IDLE - 1
+    clock.time += IDLE - 1
     assert running.state == "running"
-    clock.now += 2
+    clock.time += 2
     assert (running.state, running.starts, running.edits) == ("stopped", 1, [])
 
 

@@ -1,21 +1,15 @@
 import pytest
 
+from support import ManualClock
 from warm_and_run_engines.sandbox import Sandbox
-
-
-class Clock:
-    now = 0.0
-
-    def __call__(self):
-        return self.now
 
 
 @pytest.fixture
 def clock():
-    return Clock()
+    return ManualClock(start=0.0)
 
 
 @pytest.fixture
 def sandbox(clock):
-    with Sandbox(clock) as running:
+    with Sandbox(clock.now) as running:
         yield running

@@ -3,9 +3,9 @@ def test_wake_idle_and_bill(sandbox, clock):
     lake = sandbox.databricks.add("abc", wake=240, auto_stop=10)
     lake.start()
     assert (lake.state, lake.ready_at) == ("starting", 240)
-    clock.now = 839
+    clock.time = 839
     assert lake.state == "running"
-    clock.now = 5000
+    clock.time = 5000
     assert (lake.state, lake.billed_seconds, lake.starts) == ("stopped", 600, 1)
 
 
@@ -13,10 +13,10 @@ def test_query_blocks_auto_stop(sandbox, clock):
     """The idle timer starts only when the last query ends."""
     warehouse = sandbox.snowflake.add("WH", auto_stop=60)
     with warehouse.query():
-        clock.now = 1000
-    clock.now = 1059
+        clock.time = 1000
+    clock.time = 1059
     assert warehouse.state == "running"
-    clock.now = 1060
+    clock.time = 1060
     assert warehouse.state == "stopped"
 
 
@@ -24,7 +24,7 @@ def test_changing_the_timeout(sandbox, clock):
     """A raise that comes too late revives nothing, and a lower value counts idle time already spent."""
     late = sandbox.snowflake.add("LATE", auto_stop=60, running=True)
     lowered = sandbox.snowflake.add("LOWERED", auto_stop=3601, running=True)
-    clock.now = 100
+    clock.time = 100
     late.auto_stop, lowered.auto_stop = 3601, 60
     assert (late.state, late.billed_seconds) == ("stopped", 60)
     assert (lowered.state, lowered.billed_seconds) == ("stopped", 100)

@@ -20,7 +20,7 @@ def test_statement_waits_for_the_wake(sandbox, clock, login):
     id = client.statement_execution.execute_statement("SELECT 1", "abc", wait_timeout="0s").statement_id
     assert client.warehouses.get("abc").state.value == "STARTING"
     assert client.statement_execution.get_statement(id).status.state.value == "PENDING"
-    clock.now = 240
+    clock.time = 240
     assert client.statement_execution.get_statement(id).status.state.value == "SUCCEEDED"
     assert client.statement_execution.execute_statement("SELEC 1", "abc").status.state.value == "FAILED"
 
@@ -79,7 +79,7 @@ def test_command_keeps_a_cluster_awake(sandbox, clock, login):
     client = login()
     client.clusters.start("c").result()
     context = client.command_execution.create(cluster_id="c", language=Language.SQL).result()
-    clock.now = 500
+    clock.time = 500
     client.command_execution.execute(cluster_id="c", context_id=context.id, command="SELECT 1").result()
-    clock.now = 1000
+    clock.time = 1000
     assert cluster.state == "running"

@@ -122,6 +122,6 @@ def test_query_queues_behind_a_long_wake(sandbox, clock, login, monkeypatch):
         queued = pool.submit(run, COMPUTE)
         assert gate.reached.wait(10)
         (row,) = login()("SHOW WAREHOUSES")
-        clock.now = 100
+        clock.time = 100
         gate.release()
     assert (row["state"], row["queued"], len(queued.result())) == ("RESUMING", 1, 1)
