@@ -11,6 +11,7 @@ from warm_and_run.plan import Plan
 from warm_and_run.policy import Policy
 from warm_and_run.spec import Spec
 from warm_and_run.survey import Sighting
+from warm_and_run_engines.note import utc_text
 from warm_and_run_engines.rule import Rule
 
 Facts = dict[str, Any]
@@ -34,7 +35,7 @@ def status_of(seen: Sighting) -> Facts:
             "original_seconds": note.original * seen.timer.unit,
             "raised_seconds": note.raised * seen.timer.unit,
             "run": note.run,
-            "until": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(note.until)),
+            "until": utc_text(note.until),
             "expired": note.expired(time.time()),
         }
     return facts
@@ -100,7 +101,7 @@ def _hold(seen: Sighting) -> tuple[str, str, int | None]:
         return "none", f"its timeout already reaches raise_to ({show(spec.raise_to)})", None
     why = "an edit would restart it"
     if timer and reading:
-        write = decide(Memory("plan"), reading, math.ceil(spec.raise_to / timer.unit), time.time())
+        write = decide(Memory("plan"), reading, spec.raise_to_in(timer.unit), time.time())
         why = seen.cannot_raise or reading.foreign
         if write and not why:
             unless = "busy or denied" if timer.edits_need_quiet else "denied"

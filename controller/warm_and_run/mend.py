@@ -1,6 +1,5 @@
 """`restore`: putting back what the notes of runs that are gone still name."""
 
-import os
 import time
 from contextlib import suppress
 
@@ -33,7 +32,7 @@ def _exit_code(name: str, engine: Engine, force: bool, plan: Plan, emit: OnEvent
         return 0
     restore = Restore(name, engine, timer, emit)
     try:
-        yield from restore.steps(Memory(run=os.urandom(6).hex(), writer=force))
+        yield from restore.steps(Memory(writer=force))
         _tidy(name, restore, timer, emit)
     except Exception as error:
         why = words_of(error).rstrip(".")

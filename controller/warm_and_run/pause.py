@@ -51,9 +51,7 @@ class Pause:
         """Our own trouble must not stand in for the build's error, so the plain clock decides instead."""
         for waker, task in list(self._watches.items()):
             try:
-                if task.error:
-                    raise task.error
-                waker.check_time()
+                waker.supervise(task)
             except Exception as error:
                 WAKES.drop(self._watches.pop(waker))
                 self.unwatchable.append(waker.spec)

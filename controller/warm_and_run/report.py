@@ -6,12 +6,12 @@ import os
 import time
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from warm_and_run import events
 from warm_and_run.child.relay import write_all
+from warm_and_run_engines.note import utc_text
 
 if TYPE_CHECKING:
     from warm_and_run.plan import Plan
@@ -59,7 +59,7 @@ class Report:
 
 class Recorder:
     def __init__(self, plan: "Plan") -> None:
-        self._started = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+        self._started = utc_text(time.time())
         self._began = time.monotonic()
         self._redact = plan.redact
         records = [WarehouseRecord(plan.redact(spec.name), spec.engine) for spec in plan.warehouses]

@@ -86,10 +86,7 @@ class Session:
             meanwhile()
             for seat, task in zip(seats, tasks, strict=True):
                 try:
-                    if task.error:
-                        raise task.error
-                    if not task.done.is_set():
-                        seat.waker.check_time()
+                    seat.waker.supervise(task)
                 except Exception as error:
                     raise WakeFailed(
                         self._plan.redact(f"{seat.waker.spec.name}: {words_of(error)}")

@@ -1,5 +1,6 @@
 """A warehouse that a run manages, with everything about it resolved."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -22,6 +23,10 @@ class Spec:
     @property
     def kind(self) -> type[Engine]:
         return engine_class(self.engine)
+
+    def raise_to_in(self, unit: int) -> int:
+        """`raise_to` in whole units of that many seconds, never less than was asked."""
+        return math.ceil(self.raise_to / unit)
 
     def new_engine(self) -> Engine:
         return self.kind(self.warehouse, self.connection)

@@ -7,7 +7,7 @@ from warm_and_run.durations import show
 from warm_and_run.errors import words_of
 from warm_and_run.events import OnEvent, Ready, ReadyAgain, Waking
 from warm_and_run.spec import Spec
-from warm_and_run.tasks import Steps
+from warm_and_run.tasks import Steps, Task
 from warm_and_run_engines.interface import Engine, EngineError, State, Status
 
 ERROR_PATIENCE = 180.0  # the whole wake clock: 60 s and 120 s
@@ -55,7 +55,7 @@ class Waker:
                 return
             if self.starting and self._state is not State.STOPPING and not wait:
                 return
-            self.check_time()
+            self._check_time()
             yield self._interval()
 
     def watch(self) -> Steps[None]:
@@ -68,11 +68,17 @@ class Waker:
                 if not was_ready and self.was_unready:
                     self._emit(ReadyAgain(self.spec.name, "ready again"))
                 self._began = self._clock.now()
-            self.check_time()
+            self._check_time()
             yield _WATCH_INTERVAL if self.ready else self._interval()
 
-    def check_time(self) -> None:
-        """Also called from outside, since a step may be stuck in a request."""
+    def supervise(self, task: Task[None]) -> None:
+        """Raise what ended our `task`, or the wake's timeout, which a step stuck in a request would miss."""
+        if task.error:
+            raise task.error
+        if not task.done.is_set():
+            self._check_time()
+
+    def _check_time(self) -> None:
         limit = self.spec.wake_timeout
         if not self.ready and self._clock.now() - self._began > limit:
             last = self._said or "no answer"

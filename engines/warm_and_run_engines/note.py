@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 
 FORMAT = 1
 MAX_BYTES = 4096
+_UTC = "%Y-%m-%dT%H:%M:%SZ"
 
 
 class MalformedNote(ValueError):
@@ -30,9 +31,8 @@ class Note:
         return self.until <= now
 
     def encode(self) -> str:
-        until = datetime.fromtimestamp(self.until, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
         fields = {"format": FORMAT, "original": self.original, "raised": self.raised, "run": self.run}
-        return json.dumps({**fields, "until": until}, separators=(",", ":"))
+        return json.dumps({**fields, "until": utc_text(self.until)}, separators=(",", ":"))
 
     @classmethod
     def decode(cls, text: str | bytes) -> "Note":
@@ -72,8 +72,13 @@ def is_raised_value(value: int) -> bool:
     return value > 1 and value == raised_value(value)
 
 
+def utc_text(unix_time: float) -> str:
+    """A time as notes and reports hold it."""
+    return datetime.fromtimestamp(unix_time, UTC).strftime(_UTC)
+
+
 def _unix_time(text: str) -> int:
     try:
-        return int(datetime.strptime(text, "%Y-%m-%dT%H:%M:%SZ").replace(tzinfo=UTC).timestamp())
+        return int(datetime.strptime(text, _UTC).replace(tzinfo=UTC).timestamp())
     except ValueError:
         raise MalformedNote("its `until` is not a UTC time") from None

@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 
 from warm_and_run.child.group import MARKER, Group
-from warm_and_run.child.interrupts import Interrupts
+from warm_and_run.child.interrupts import PASSED_ON, Interrupts
 from warm_and_run.child.relay import Relay
 from warm_and_run.child.stdin import Stdin
 from warm_and_run.errors import CANNOT_RUN, NOT_FOUND, CommandError
@@ -118,7 +118,7 @@ class Child:
             number = interrupts.further.popleft()
             if number == signal.SIGWINCH:
                 self.relay.resize()
-            if number in (signal.SIGUSR1, signal.SIGUSR2, signal.SIGWINCH):
+            if number in PASSED_ON:
                 self._process.send_signal(number)
             else:
                 self.group.send(number, self._keyboard_sent(number))

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
+from warm_and_run import durations
 from warm_and_run.cli import host
 from warm_and_run.cli.arguments import split
 from warm_and_run.cli.terminal import Terminal, complain
@@ -84,6 +85,13 @@ def _plan(context: typer.Context, *, needs_warehouse: bool = False) -> Plan:
     return plan
 
 
+def _seconds(option: str, written: str) -> float:
+    try:
+        return durations.parse(written)
+    except ValueError as error:
+        raise SettingsError(f"{option}: {error}") from None
+
+
 def _run(plan: Plan, **wake: Any) -> int:
     from warm_and_run.lifecycle import Run
 
@@ -140,16 +148,11 @@ def wake(
     """Wake the warehouses ahead of a build.
 
     Without --for, no setting is changed. After `--`, a dbt command names its target; it is not run."""
-    from warm_and_run import durations
-
     if hold_for is None and stop_after:
         raise SettingsError("--stop-after needs --for, or the wake would be undone at once")
     if hold_for is not None and no_wait:
         raise SettingsError("--for waits, so it cannot go with --no-wait")
-    try:
-        seconds = None if hold_for is None else durations.parse(hold_for)
-    except ValueError as error:
-        raise SettingsError(f"--for: {error}") from None
+    seconds = None if hold_for is None else _seconds("--for", hold_for)
     context.obj.exit_code = _run(_plan(context, needs_warehouse=True), wait=not no_wait, hold_for=seconds)
 
 
@@ -262,7 +265,7 @@ def sandbox(
     """Serve simulated warehouses, and print settings for them."""
     from warm_and_run.cli.serve import serve
 
-    serve(wake)
+    serve(_seconds("--wake", wake))
 
 
 def dispatch(argv: Sequence[str]) -> int:

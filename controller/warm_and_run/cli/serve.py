@@ -7,8 +7,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from warm_and_run import durations
-from warm_and_run.errors import SettingsError
 from warm_and_run_engines.sandbox import OFFLINE_ENV, Sandbox
 
 SNOWFLAKE, DATABRICKS = "TRANSFORM_WH", "1234abcd5678ef90"
@@ -51,11 +49,7 @@ def as_toml(warehouses: dict[str, dict[str, Any]]) -> str:
     return "\n".join(tables)
 
 
-def serve(wake: str) -> None:
-    try:
-        slowest = durations.parse(wake)
-    except ValueError as error:
-        raise SettingsError(f"--wake: {error}") from None
+def serve(slowest: float) -> None:
     ending = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
     signal.pthread_sigmask(signal.SIG_BLOCK, ending)
     with three_clouds(slowest) as (_, warehouses):

@@ -34,10 +34,12 @@ def summary(report: Report) -> str:
         each.wake_seconds for each in report.warehouses if each.woke and each.wake_seconds is not None
     ]:
         parts.append(f"woke {len(wakes)} in {show(max(wakes))}")
-    ends = [each.restore for each in report.warehouses] + [
-        "stopped" for each in report.warehouses if each.stopped
-    ]
-    for end, words in (("restored",) * 2, ("handed over",) * 2, ("stopped",) * 2, ("owed", "NOT RESTORED")):
-        if end in ends:
-            parts.append(f"{words} {ends.count(end)}")
+    restores = [each.restore for each in report.warehouses]
+    ends = {
+        "restored": restores.count("restored"),
+        "handed over": restores.count("handed over"),
+        "stopped": sum(each.stopped for each in report.warehouses),
+        "NOT RESTORED": restores.count("owed"),
+    }
+    parts += [f"{words} {number}" for words, number in ends.items() if number]
     return " · ".join(parts)

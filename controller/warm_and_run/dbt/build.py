@@ -53,8 +53,6 @@ class DbtBuild(Build):
         return replace(self._next, env={**self._next.env, NONCE_VARIABLE: self._nonce})
 
     def judge(self, ended: Ended) -> Judgement:
-        if not self._invocation.needs_warehouse:
-            return super().judge(ended)
         try:
             if ended.returncode == 0 and self._whole is None:
                 return Judgement(0)

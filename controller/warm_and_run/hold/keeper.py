@@ -22,7 +22,7 @@ class Keeper:
         timer = engine.timer()
         self.raiser = Raiser(spec.name, engine, timer, self._once, guard, clock) if timer else None
         self._unit = timer.unit if timer else 1
-        self._raise_to = math.ceil(spec.raise_to / self._unit)
+        self._raise_to = spec.raise_to_in(self._unit)
         self._opening = threading.Lock()
         self._opened = self._closed = False
         self._last = Reading(0, running=False)

@@ -1,7 +1,6 @@
 """One run's writes to one warehouse's timeout: applying the rules, and restoring what it owes."""
 
 import math
-import os
 import threading
 from collections.abc import Callable
 from dataclasses import replace
@@ -34,7 +33,7 @@ class Raiser:
         self, name: str, engine: Engine, timer: Timer, emit: OnEvent, guard: Guard, clock: Clock
     ) -> None:
         self.timer = timer
-        self.memory = Memory(run=os.urandom(6).hex())
+        self.memory = Memory()
         self.why_not = ""  # why the timeout is not raised
         self.others_note = False  # at the end, another live run's note was in force
         self._name, self._engine, self._emit, self._guard, self._clock = name, engine, emit, guard, clock

@@ -1,6 +1,7 @@
 """What to do about a warehouse's timeout and note, as pure functions."""
 
-from dataclasses import dataclass, replace
+import os
+from dataclasses import dataclass, field, replace
 
 from warm_and_run_engines.interface import Reading
 from warm_and_run_engines.note import Note, raised_value
@@ -13,7 +14,7 @@ SHORTEST_TICK, LONGEST_TICK = 1.0, 30.0
 class Memory:
     """All that a run knows about a warehouse from one look to the next."""
 
-    run: str
+    run: str = field(default_factory=lambda: os.urandom(6).hex())
     seen: Note | None = None  # the last note that it saw in force, or sent
     writer: bool = False  # it has sent a note that may have landed
     overruled: bool = False  # an admin changed the value

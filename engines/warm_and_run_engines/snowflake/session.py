@@ -41,7 +41,8 @@ class Session:
     def compute(self, warehouse: str) -> None:
         """Run a query that needs `warehouse`, and so wakes it and resets its idle timer."""
         statements = (f"USE WAREHOUSE {identifier(warehouse)}", _NEEDS_COMPUTE)
-        if self._compute_lock.acquire(timeout=-1 if self.prompts() else 0.5):
+        # A login that prompts waits its turn, since a spare session would prompt again.
+        if self._compute_lock.acquire(timeout=0.5) or (self.prompts() and self._compute_lock.acquire()):
             try:
                 self.execute(*statements)
             finally:
